@@ -1,0 +1,27 @@
+#include "whisper-shim.h"
+
+#include "exception.h"
+
+struct whisper_context * try_whisper_init_with_params_no_state(struct whisper_model_loader * loader, struct whisper_context_params params) {
+    return guarded([&] { return whisper_init_with_params_no_state(loader, params); });
+}
+
+struct whisper_state * try_whisper_init_state(struct whisper_context * ctx) {
+    return guarded([&] { return whisper_init_state(ctx); });
+}
+
+int try_whisper_pcm_to_mel_with_state(struct whisper_context * ctx, struct whisper_state * state, const float * samples, int n_samples, int n_threads) {
+    return guarded([&] { return whisper_pcm_to_mel_with_state(ctx, state, samples, n_samples, n_threads); });
+}
+
+int try_whisper_encode_with_state(struct whisper_context * ctx, struct whisper_state * state, int offset, int n_threads) {
+    return guarded([&] { return whisper_encode_with_state(ctx, state, offset, n_threads); });
+}
+
+int try_whisper_decode_with_state(struct whisper_context * ctx, struct whisper_state * state, const whisper_token * tokens, int n_tokens, int n_past, int n_threads) {
+    return guarded([&] { return whisper_decode_with_state(ctx, state, tokens, n_tokens, n_past, n_threads); });
+}
+
+int try_whisper_full_with_state(struct whisper_context * ctx, struct whisper_state * state, struct whisper_full_params params, const float * samples, int n_samples) {
+    return guarded([&] { return whisper_full_with_state(ctx, state, params, samples, n_samples); });
+}
