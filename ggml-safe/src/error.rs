@@ -64,6 +64,10 @@ pub enum Error {
         available: usize,
     },
 
+    /// The chat template is missing or does not work. Give another in `ChatOptions::template`.
+    #[error("no usable chat template: {0}")]
+    ChatTemplate(String),
+
     /// An argument was refused before anything was done. Fix the call.
     #[error("{0}")]
     InvalidArgument(String),

@@ -42,7 +42,7 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, message: *const c_char, _: 
             sys::GGML_LOG_LEVEL_ERROR => {
                 tracing::error!(target: "ggml", "{}", message());
                 // The thread's storage is gone if this comes from another thread-local's destructor.
-                let _ = FIRST_LOGGED_ERROR.try_with(|first| drop(first.borrow_mut().get_or_insert_with(message)));
+                let _ = FIRST_LOGGED_ERROR.try_with(|first| { first.borrow_mut().get_or_insert_with(message); });
             }
             sys::GGML_LOG_LEVEL_WARN => tracing::warn!(target: "ggml", "{}", message()),
             sys::GGML_LOG_LEVEL_INFO => tracing::debug!(target: "ggml", "{}", message()),
@@ -55,7 +55,7 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, message: *const c_char, _: 
 /// resuming any panic of a [`callback`]. Afterwards [`logged_error`] explains a failure.
 pub(crate) fn call<T>(native: impl FnOnce() -> T) -> Result<T> {
     init();
-    FIRST_LOGGED_ERROR.take();
+    forget_logged_error();
     let result = native();
     // SAFETY: it returns null or a C string that lasts until this thread's next exception.
     let exception = unsafe { sys::ggml_sys_take_exception().as_ref().map(|message| string(message)) };
@@ -71,6 +71,10 @@ pub(crate) fn callback<T>(on_panic: T, body: impl FnOnce() -> T) -> T {
         let _ = PANIC.try_with(|first| first.set(first.take().or(Some(panic))));
         on_panic
     })
+}
+
+pub(crate) fn forget_logged_error() {
+    let _ = FIRST_LOGGED_ERROR.try_with(RefCell::take);
 }
 
 /// The first error that the latest [`call`] on this thread logged, without its function's name.

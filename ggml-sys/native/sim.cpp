@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 namespace {
 
@@ -56,6 +57,9 @@ struct sim_device {
 
 using lock = std::lock_guard<std::mutex>;
 
+// Tells the copy that restores a page from one that sets a tensor.
+thread_local void * just_mapped = nullptr;
+
 void * map_anonymous(void * address, size_t size, int protection) {
     void * result = mmap(address, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
     return result == MAP_FAILED ? nullptr : result;
@@ -72,7 +76,7 @@ const ggml_backend_pager_i pager_interface = {
         }
         void * memory = map_anonymous(address, size, PROT_READ | PROT_WRITE);
         sim.stats.used -= memory ? 0 : size;
-        return memory;
+        return just_mapped = memory;
     },
     /* .unmap     = */ [](void * context, void * address, size_t size, bool reserved) {
         GGML_ASSERT(reserved ? map_anonymous(address, size, PROT_NONE) != nullptr : munmap(address, size) == 0);
@@ -84,8 +88,7 @@ const ggml_backend_pager_i pager_interface = {
         sim_device & sim = sim_device::of(context);
         {
             lock guard(sim.mutex);
-            // Whole pages are restores; anything else is a tensor being set.
-            if (to_device && sim.faults.skip_copies_in && size % GRANULARITY == 0) {
+            if (std::exchange(just_mapped, nullptr) == dst && sim.faults.skip_restores) {
                 return true;
             }
             (to_device ? sim.stats.bytes_in : sim.stats.bytes_out) += size;
@@ -94,6 +97,7 @@ const ggml_backend_pager_i pager_interface = {
         return true;
     },
     /* .fill      = */ [](void *, void * dst, uint8_t value, size_t size) {
+        just_mapped = nullptr;
         memset(dst, value, size);
         return true;
     },

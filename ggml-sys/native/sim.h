@@ -17,7 +17,7 @@ struct ggml_sim_faults {
     size_t   foreign_bytes;     // memory held by another process
     uint64_t first_failure;     // allocations count from 1, and waking is one; 0 fails none
     uint64_t n_failures;        // how many fail in a row from there
-    bool     skip_copies_in;    // restored pages come back without their contents
+    bool     skip_restores;     // restored pages come back without their contents
 };
 
 struct ggml_sim_stats {

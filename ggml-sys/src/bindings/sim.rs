@@ -7,7 +7,7 @@ pub struct ggml_sim_faults {
     pub foreign_bytes: usize,
     pub first_failure: u64,
     pub n_failures: u64,
-    pub skip_copies_in: bool,
+    pub skip_restores: bool,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
