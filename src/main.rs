@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod commands;
+mod models;
 
 use std::process::ExitCode;
 
