@@ -5,6 +5,8 @@
 mod audio;
 mod commands;
 mod models;
+mod size;
+mod subtitles;
 
 use std::process::ExitCode;
 
