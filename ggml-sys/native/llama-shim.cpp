@@ -1,6 +1,7 @@
 #include "llama-shim.h"
 
 #include "exception.h"
+#include "llama-ext.h"
 
 struct llama_model * try_llama_model_load_from_file(const char * path, struct llama_model_params params) {
     return guarded([&] { return llama_model_load_from_file(path, params); });
@@ -52,4 +53,19 @@ void try_llama_sampler_apply(struct llama_sampler * sampler, llama_token_data_ar
 
 void try_llama_sampler_accept(struct llama_sampler * sampler, llama_token token) {
     return guarded([&] { return llama_sampler_accept(sampler, token); });
+}
+
+llama_memory_usage try_llama_get_memory_usage(const struct llama_context * ctx, bool host) {
+    return guarded([&] {
+        llama_memory_usage usage = {};
+        for (const auto & [type, sizes] : llama_get_memory_breakdown(ctx)) {
+            ggml_backend_dev_t device = ggml_backend_buft_get_device(type);
+            if (host == (ggml_backend_buft_is_host(type) || !device || ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU)) {
+                usage.weights += sizes.model;
+                usage.state   += sizes.context;
+                usage.compute += sizes.compute;
+            }
+        }
+        return usage;
+    });
 }

@@ -22,6 +22,15 @@ struct llama_sampler * try_llama_sampler_init_grammar(const struct llama_vocab *
 void try_llama_sampler_apply(struct llama_sampler * sampler, llama_token_data_array * candidates);
 void try_llama_sampler_accept(struct llama_sampler * sampler, llama_token token);
 
+struct llama_memory_usage {
+    size_t weights;
+    size_t state;
+    size_t compute;
+};
+
+// The bytes that a context and its model have, or under no_alloc would have, in RAM or else on the GPU.
+struct llama_memory_usage try_llama_get_memory_usage(const struct llama_context * ctx, bool host);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace {
@@ -109,6 +110,9 @@ const ggml_backend_pager_i pager_interface = {
     /* .process_memory = */ [](void * context, size_t * used) {
         *used = ggml_sim_device_stats(&sim_device::of(context).device).used;
         return true;
+    },
+    /* .scratch_size = */ [](void *, const ggml_cgraph * graph) {
+        return GGML_PAD(ggml_graph_plan(graph, std::thread::hardware_concurrency(), nullptr).work_size, GRANULARITY);
     },
 };
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use bindgen::callbacks::{DeriveTrait, ImplementsTrait, ParseCallbacks};
 
 /// Each output file and the headers whose own declarations go into it.
 const FILES: [(&str, &[&str]); 4] = [
@@ -24,6 +25,16 @@ const FILES: [(&str, &[&str]); 4] = [
     ("whisper", &["whisper.h", "whisper-shim.h"]),
 ];
 
+/// Says that the types from other files are plain C too, so that structs holding them can be copied.
+#[derive(Debug)]
+struct PlainData;
+
+impl ParseCallbacks for PlainData {
+    fn blocklisted_type_implements_trait(&self, _: &str, derive: DeriveTrait) -> Option<ImplementsTrait> {
+        Some(if derive == DeriveTrait::Copy { ImplementsTrait::Yes } else { ImplementsTrait::No })
+    }
+}
+
 pub fn write(staged: &Path, native: &Path, folder: &Path) -> Result<()> {
     let includes =
         ["llama.cpp/ggml/include", "llama.cpp/include", "whisper.cpp/include"].map(|include| staged.join(include));
@@ -37,6 +48,7 @@ pub fn write(staged: &Path, native: &Path, folder: &Path) -> Result<()> {
             )
             .allowlist_file(format!(".*/({})", headers.join("|")))
             .allowlist_recursively(false)
+            .parse_callbacks(Box::new(PlainData))
             .derive_default(false)
             .generate_comments(false)
             .layout_tests(false)

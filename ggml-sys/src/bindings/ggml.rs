@@ -3188,6 +3188,7 @@ unsafe extern "C" {
         buffers: *mut ggml_backend_buffer_t,
         n_max: usize,
     ) -> usize;
+    pub fn ggml_backend_measure_scratch(size: *mut usize);
     pub fn ggml_backend_buffer_page_size(buffer: ggml_backend_buffer_t) -> usize;
     pub fn ggml_backend_buffer_paged_size(buffer: ggml_backend_buffer_t) -> usize;
     pub fn ggml_backend_buffer_page_flags(
@@ -3398,4 +3399,8 @@ unsafe extern "C" {
         data: *mut ::std::os::raw::c_void,
     );
     pub fn ggml_sys_take_exception() -> *const ::std::os::raw::c_char;
+    pub fn try_ggml_backend_graph_compute(
+        backend: ggml_backend_t,
+        graph: *mut ggml_cgraph,
+    ) -> ggml_status;
 }

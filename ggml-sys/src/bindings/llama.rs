@@ -226,6 +226,7 @@ pub union llama_model_kv_override__bindgen_ty_1 {
     pub val_str: [::std::os::raw::c_char; 128usize],
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct llama_model_tensor_buft_override {
     pub pattern: *const ::std::os::raw::c_char,
     pub buft: ggml_backend_buffer_type_t,
@@ -260,6 +261,7 @@ pub struct llama_sampler_seq_config {
     pub sampler: *mut llama_sampler,
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct llama_context_params {
     pub n_ctx: u32,
     pub n_batch: u32,
@@ -300,6 +302,7 @@ pub struct llama_context_params {
     pub ctx_other: *mut llama_context,
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct llama_model_tensor_override {
     pub pattern: *const ::std::os::raw::c_char,
     pub type_: ggml_type,
@@ -312,6 +315,7 @@ pub struct llama_model_imatrix_data {
     pub size: usize,
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct llama_model_quantize_params {
     pub nthread: i32,
     pub ftype: llama_ftype,
@@ -459,6 +463,7 @@ pub type llama_opt_param_filter = ::std::option::Option<
     ) -> bool,
 >;
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct llama_opt_params {
     pub n_ctx_train: u32,
     pub param_filter: llama_opt_param_filter,
@@ -466,6 +471,13 @@ pub struct llama_opt_params {
     pub get_opt_pars: ggml_opt_get_optimizer_params,
     pub get_opt_pars_ud: *mut ::std::os::raw::c_void,
     pub optimizer_type: ggml_opt_optimizer_type,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct llama_memory_usage {
+    pub weights: usize,
+    pub state: usize,
+    pub compute: usize,
 }
 unsafe extern "C" {
     pub fn llama_ftype_name(ftype: llama_ftype) -> *const ::std::os::raw::c_char;
@@ -1210,4 +1222,8 @@ unsafe extern "C" {
         candidates: *mut llama_token_data_array,
     );
     pub fn try_llama_sampler_accept(sampler: *mut llama_sampler, token: llama_token);
+    pub fn try_llama_get_memory_usage(
+        ctx: *const llama_context,
+        host: bool,
+    ) -> llama_memory_usage;
 }

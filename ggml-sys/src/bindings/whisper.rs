@@ -46,6 +46,7 @@ pub struct whisper_aheads {
     pub heads: *const whisper_ahead,
 }
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct whisper_context_params {
     pub use_gpu: bool,
     pub flash_attn: bool,
@@ -121,6 +122,14 @@ pub struct whisper_vad_params {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct whisper_memory {
+    pub weights: usize,
+    pub kv_self: usize,
+    pub kv_other: usize,
+    pub compute: usize,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct whisper_timings {
     pub sample_ms: f32,
     pub encode_ms: f32,
@@ -165,6 +174,7 @@ pub type whisper_logits_filter_callback = ::std::option::Option<
     ),
 >;
 #[repr(C)]
+#[derive(Copy, Clone)]
 pub struct whisper_full_params {
     pub strategy: whisper_sampling_strategy,
     pub n_threads: ::std::os::raw::c_int,
@@ -312,6 +322,11 @@ unsafe extern "C" {
         device: *const ::std::os::raw::c_char,
         cache_dir: *const ::std::os::raw::c_char,
     ) -> ::std::os::raw::c_int;
+    pub fn whisper_get_memory(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        host: bool,
+    ) -> whisper_memory;
     pub fn whisper_free(ctx: *mut whisper_context);
     pub fn whisper_free_state(state: *mut whisper_state);
     pub fn whisper_free_params(params: *mut whisper_full_params);
