@@ -37,10 +37,11 @@ pub enum Error {
         free: u64,
     },
 
-    /// There is not enough RAM for the copies of what would be evicted. Drop a model or free RAM.
-    #[error("making room on the GPU needs {} of RAM and {} is available", Bytes(*needed), Bytes(*available))]
+    /// There is not enough RAM for a model, or for the copies of what would be evicted. Drop a
+    /// model or free RAM.
+    #[error("{} more RAM is needed and {} is available", Bytes(*needed), Bytes(*available))]
     OutOfHostMemory {
-        /// The bytes of new copies.
+        /// The bytes that would be taken.
         needed: u64,
         /// The bytes of RAM that this process may still take.
         available: u64,

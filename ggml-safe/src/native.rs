@@ -42,7 +42,9 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, message: *const c_char, _: 
             sys::GGML_LOG_LEVEL_ERROR => {
                 tracing::error!(target: "ggml", "{}", message());
                 // The thread's storage is gone if this comes from another thread-local's destructor.
-                let _ = FIRST_LOGGED_ERROR.try_with(|first| { first.borrow_mut().get_or_insert_with(message); });
+                let _ = FIRST_LOGGED_ERROR.try_with(|first| {
+                    first.borrow_mut().get_or_insert_with(message);
+                });
             }
             sys::GGML_LOG_LEVEL_WARN => tracing::warn!(target: "ggml", "{}", message()),
             sys::GGML_LOG_LEVEL_INFO => tracing::debug!(target: "ggml", "{}", message()),

@@ -1,0 +1,209 @@
+//! A device with a budget.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::device::{Device, DeviceInfo, RawDevice};
+use crate::residency::{Allowances, Residency, Running, Settings};
+use crate::status::{Status, Switch};
+use crate::{MIB, Result};
+
+/// See "What the budget covers" in docs/memory.md for the measurements behind these.
+const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 160 * MIB, margin: 32 * MIB };
+
+type SwitchObserver = Box<dyn Fn(&Switch) + Send + Sync>;
+
+/// A device on which models take turns within a memory budget.
+///
+/// Clones share the device, and each model holds one, so they can be dropped in any order.
+/// Creating it puts nothing on the device.
+#[derive(Clone)]
+pub struct Gpu(Arc<Shared>);
+
+struct Shared {
+    device: Arc<RawDevice>,
+    /// `None` on the CPU.
+    paging: Option<Running>,
+    on_switch: Option<SwitchObserver>,
+}
+
+impl Gpu {
+    /// Starts with the defaults: the best device, and all of its free memory.
+    pub fn builder() -> GpuBuilder {
+        GpuBuilder::default()
+    }
+
+    /// The device in use, never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.0.device.device
+    }
+
+    /// The device's description and memory. This never wakes it.
+    pub fn info(&self) -> DeviceInfo {
+        self.0.device.info()
+    }
+
+    /// What is on the device. This never wakes it. On the CPU it is empty.
+    pub fn status(&self) -> Status {
+        self.residency().map(Residency::status).unwrap_or_default()
+    }
+
+    /// Waits for running calls, parks everything, and ends the CUDA context if
+    /// [`GpuBuilder::exclusive`] allows it. The next call wakes what it needs.
+    pub fn release(&self) -> Result<()> {
+        self.residency().map_or(Ok(()), Residency::release)
+    }
+
+    /// Waits for running calls, and evicts until this process holds at most `bytes`.
+    pub fn set_budget(&self, bytes: u64) -> Result<()> {
+        self.residency().map_or(Ok(()), |residency| residency.set_budget(bytes))
+    }
+
+    /// The controls of a [`Device::Sim`].
+    #[cfg(feature = "sim")]
+    pub fn simulator(&self) -> Option<crate::sim::Simulator<'_>> {
+        (self.device() == Device::Sim).then(|| crate::sim::Simulator(&self.0.device))
+    }
+
+    /// The device for calls through ggml-sys. Buffers allocated on it count against the budget
+    /// and take turns. It is valid while this `Gpu` is.
+    pub fn as_ptr(&self) -> ggml_sys::ggml_backend_dev_t {
+        self.0.device.as_ptr()
+    }
+
+    pub(crate) fn raw_device(&self) -> &RawDevice {
+        &self.0.device
+    }
+
+    pub(crate) fn residency(&self) -> Option<&Residency> {
+        self.0.paging.as_ref().map(|running| &*running.residency)
+    }
+
+    pub(crate) fn report(&self, switch: &Switch) {
+        let Switch { to, bytes_in, bytes_out, bytes_evicted, waited } = switch;
+        tracing::info!(to, bytes_in, bytes_out, bytes_evicted, ?waited, "switched");
+        if let Some(observer) = &self.0.on_switch {
+            observer(switch);
+        }
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Gpu").field(&self.device()).finish()
+    }
+}
+
+/// Settings for a [`Gpu`].
+#[must_use]
+pub struct GpuBuilder {
+    device: Device,
+    budget: Option<u64>,
+    host_budget: Option<u64>,
+    release_after: Option<Duration>,
+    time_slice: Duration,
+    exclusive: bool,
+    virtual_memory: bool,
+    cache_folder: Option<PathBuf>,
+    on_switch: Option<SwitchObserver>,
+}
+
+impl Default for GpuBuilder {
+    fn default() -> Self {
+        Self {
+            device: Device::Auto,
+            budget: None,
+            host_budget: None,
+            release_after: None,
+            time_slice: Duration::from_millis(500),
+            exclusive: false,
+            virtual_memory: true,
+            cache_folder: None,
+            on_switch: None,
+        }
+    }
+}
+
+impl GpuBuilder {
+    /// Chooses the device. One that is missing is an error, never a move to the CPU.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Limits all that this process holds on the device, its context included. The default is
+    /// what is free when the `Gpu` is built.
+    pub fn budget(self, bytes: u64) -> Self {
+        Self { budget: Some(bytes), ..self }
+    }
+
+    /// Limits the RAM for copies of evicted pages. The default is whatever is available.
+    pub fn host_budget(self, bytes: u64) -> Self {
+        Self { host_budget: Some(bytes), ..self }
+    }
+
+    /// Does what [`Gpu::release`] does after this long without a call, but leaves pinned models.
+    pub fn release_after(self, idle: Duration) -> Self {
+        Self { release_after: Some(idle), ..self }
+    }
+
+    /// Sets how long a busy model runs while another thread's model waits for its memory. The
+    /// default is half a second.
+    pub fn time_slice(self, length: Duration) -> Self {
+        Self { time_slice: length, ..self }
+    }
+
+    /// With `false`, works as on a GPU without virtual memory, which is detected by itself.
+    pub fn virtual_memory(self, allowed: bool) -> Self {
+        Self { virtual_memory: allowed, ..self }
+    }
+
+    /// Remembers the size of the CUDA context in this folder, for each GPU and driver, so that
+    /// later processes can estimate with it before they have one.
+    pub fn cache_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_folder: Some(folder.into()), ..self }
+    }
+
+    /// Calls `observer` on the calling thread after each call that had to move memory.
+    pub fn on_switch(self, observer: impl Fn(&Switch) + Send + Sync + 'static) -> Self {
+        Self { on_switch: Some(Box::new(observer)), ..self }
+    }
+
+    /// Lets releasing end the process's CUDA context too, which frees several hundred MiB and
+    /// lets the card rest. Other processes are not affected.
+    ///
+    /// # Safety
+    ///
+    /// No other code in this process has CUDA memory or handles on this device at any time while
+    /// the `Gpu` lives. Ending the context would free them, and the driver cannot tell us of them.
+    pub unsafe fn exclusive(self) -> Self {
+        Self { exclusive: true, ..self }
+    }
+
+    /// Opens the device. A CUDA device has one `Gpu` at a time, since its budget covers the process.
+    pub fn build(self) -> Result<Gpu> {
+        let device = Arc::new(RawDevice::open(self.device)?);
+        let allowances = match device.device {
+            Device::Cuda(_) => Some(CUDA_ALLOWANCES),
+            #[cfg(feature = "sim")]
+            Device::Sim => Some(crate::sim::ALLOWANCES),
+            _ => None,
+        };
+        let start = |allowances| {
+            let settings = Settings {
+                budget: self.budget.unwrap_or_else(|| device.memory().free),
+                host_budget: self.host_budget,
+                allowances,
+                context_record: self.cache_folder.as_deref().and_then(|folder| device.context_record(folder)),
+                time_slice: self.time_slice,
+                release_after: self.release_after,
+                may_reset: self.exclusive,
+                virtual_memory: self.virtual_memory,
+            };
+            Running::start(Arc::clone(&device), &settings)
+        };
+        let paging = allowances.map(start).transpose()?;
+        Ok(Gpu(Arc::new(Shared { device, paging, on_switch: self.on_switch })))
+    }
+}

@@ -1,0 +1,179 @@
+//! One sequence of tokens and its cache.
+
+use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
+use std::ptr::NonNull;
+
+use ggml_sys as sys;
+
+use super::cache::Cache;
+use super::{Adapter, ContextOptions, Llama, Token};
+use crate::residency::Owner;
+use crate::resident::sealed::HasOwner;
+use crate::{Error, Result, native};
+
+/// A sequence of tokens that a model has read, and what it predicts next.
+#[derive(Debug)]
+pub struct Context {
+    cache: ManuallyDrop<Cache>,
+    size: usize,
+    tokens: Vec<Token>,
+    logits: Option<Row>,
+    /// Of all that a saved cache depends on.
+    fingerprint: u128,
+    _adapters: Vec<(Adapter, f32)>,
+    owner: Owner,
+    model: Llama,
+}
+
+/// Host memory of the cache's.
+#[derive(Debug)]
+struct Row(NonNull<f32>);
+
+// SAFETY: it moves with the cache that owns it.
+unsafe impl Send for Row {}
+
+impl Context {
+    pub(super) fn new(model: &Llama, options: ContextOptions) -> Result<Self> {
+        let params = options.params(model.trained_context())?;
+        // SAFETY: the model is alive.
+        if unsafe { sys::llama_model_has_encoder(model.as_ptr()) || sys::llama_model_is_diffusion(model.as_ptr()) } {
+            return Err(Error::invalid_file(model.path(), "the model does not predict one token after another"));
+        }
+        let owner = model.owner().child("llama");
+        let cache = owner.take_turn(|turn| {
+            // SAFETY: the context holds the model.
+            let cache = unsafe { Cache::new(model.as_ptr(), turn, params) }?;
+            if cache.memory().is_null() {
+                return Err(Error::invalid_file(model.path(), "the model only makes embeddings"));
+            }
+            Adapter::apply(&options.adapters, model, &cache)?;
+            turn.claim_room()?;
+            Ok(cache)
+        })?;
+        owner.prepare_switches();
+
+        let adapters: Vec<_> =
+            options.adapters.iter().map(|(adapter, strength)| (adapter.fingerprint(), strength)).collect();
+        let settings =
+            format!("{} {:?} {:?} {adapters:?}", model.fingerprint(), options.cache_type, options.flash_attention);
+        Ok(Self {
+            cache: ManuallyDrop::new(cache),
+            size: params.n_ctx as usize,
+            tokens: Vec::new(),
+            logits: None,
+            fingerprint: xxhash_rust::xxh3::xxh3_128(settings.as_bytes()),
+            _adapters: options.adapters,
+            owner,
+            model: model.clone(),
+        })
+    }
+
+    /// Its model.
+    pub fn model(&self) -> &Llama {
+        &self.model
+    }
+
+    /// The most tokens that it holds.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The sequence so far.
+    pub fn tokens(&self) -> &[Token] {
+        &self.tokens
+    }
+
+    /// How many tokens the model has evaluated in this context, counting each time.
+    pub fn evaluated(&self) -> u64 {
+        self.cache.evaluated
+    }
+
+    /// Appends tokens and returns the logits for the next. On failure the sequence is as it was.
+    pub fn evaluate(&mut self, tokens: &[Token]) -> Result<&[f32]> {
+        self.evaluate_with(tokens, |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`evaluate`](Self::evaluate), but calls `progress` with the fraction done before each
+    /// batch. If it breaks, the result is [`Error::Cancelled`].
+    pub fn evaluate_with(
+        &mut self,
+        tokens: &[Token],
+        mut progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<&[f32]> {
+        let before = self.tokens.len();
+        self.model.vocabulary().check_sequence(tokens, before, self.size)?;
+
+        self.logits = None;
+        let Self { cache, owner, tokens: sequence, .. } = self;
+        let row = owner.take_turn(|turn| {
+            // An earlier call may have failed or panicked with more in the cache.
+            cache.truncate(before);
+            let pending = [&sequence[cache.length..], tokens].concat();
+            cache.extend(turn, &pending, &mut progress)?;
+            // SAFETY: the latest decode asked for this row.
+            Ok(NonNull::new(unsafe { sys::llama_get_logits_ith(cache.raw.as_ptr(), -1) }).map(Row))
+        })?;
+        self.tokens.extend(tokens);
+        self.logits = row;
+        self.logits().ok_or_else(|| Error::Engine(native::logged_error()))
+    }
+
+    /// The logits for the next token, if the latest change was a successful evaluation.
+    pub fn logits(&self) -> Option<&[f32]> {
+        // SAFETY: a row has one value for each token of the vocabulary, and only `&mut self` changes it.
+        self.logits
+            .as_ref()
+            .map(|row| unsafe { std::slice::from_raw_parts(row.0.as_ptr(), self.model.vocabulary().size()) })
+    }
+
+    /// Keeps the first `length` tokens. A cache that cannot go back that far, as a recurrent
+    /// model's cannot, is rebuilt by the next evaluation.
+    pub fn truncate(&mut self, length: usize) {
+        if length < self.tokens.len() {
+            self.tokens.truncate(length);
+            self.logits = None;
+        }
+    }
+
+    pub(crate) fn fingerprint(&self) -> u128 {
+        self.fingerprint
+    }
+
+    /// The tokens that are in the cache, and the cache.
+    pub(crate) fn save(&mut self) -> Result<(&[Token], Vec<u8>)> {
+        let state = self.owner.visit(|_| {
+            self.cache.truncate(self.tokens.len());
+            self.cache.save()
+        })?;
+        Ok((&self.tokens[..self.cache.length], state))
+    }
+
+    /// Takes what `save` gave in a context with the same fingerprint, or else starts empty.
+    pub(crate) fn load(&mut self, mut tokens: Vec<Token>, state: &[u8]) {
+        self.truncate(0);
+        if self.model.vocabulary().check_sequence(&tokens, 0, self.size).is_ok() {
+            self.owner.visit(|_| self.cache.load(state, tokens.len()));
+            tokens.truncate(self.cache.length);
+            self.tokens = tokens;
+        }
+    }
+
+    /// The context for calls through ggml-sys. It is valid while this `Context` is.
+    pub fn as_ptr(&self) -> *mut sys::llama_context {
+        self.cache.raw.as_ptr()
+    }
+}
+
+impl HasOwner for Context {
+    fn owner(&self) -> &Owner {
+        &self.owner
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.cache) });
+    }
+}

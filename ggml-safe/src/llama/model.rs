@@ -1,0 +1,223 @@
+//! Loading a GGUF model.
+
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Once};
+
+use ggml_sys as sys;
+use parking_lot::{Mutex, MutexGuard};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Context, ContextOptions, Vocabulary};
+use crate::residency::{Owner, Turn};
+use crate::resident::sealed::HasOwner;
+use crate::upload::Upload;
+use crate::{Device, Error, Gpu, Result, gguf, native};
+
+/// How to load a [`Llama`].
+#[derive(Clone, Debug, Default)]
+pub struct LlamaOptions {
+    /// How many layers to keep on the GPU, counting the output layer first. `None` means all.
+    /// The rest generate on the CPU, and visit the GPU for prompts.
+    pub gpu_layers: Option<u32>,
+}
+
+/// A language model's weights. Clones share them, and so do its contexts.
+#[derive(Clone, Debug)]
+pub struct Llama(Arc<Model>);
+
+#[derive(Debug)]
+struct Model {
+    raw: ManuallyDrop<RawModel>,
+    path: PathBuf,
+    options: LlamaOptions,
+    fingerprint: u128,
+    /// llama.cpp keeps a list of the model's adapters, and does not lock it.
+    adapters: Mutex<()>,
+    owner: Owner,
+}
+
+#[derive(Debug)]
+pub(super) struct RawModel(pub NonNull<sys::llama_model>);
+
+// SAFETY: llama.cpp only reads a loaded model, and supports contexts on one from several threads.
+unsafe impl Send for RawModel {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for RawModel {}
+
+impl Llama {
+    /// Loads a GGUF file, or a split one from its first part. Loading is a turn: it evicts what it must.
+    ///
+    /// The file is read and not mapped, so changing it afterwards does no harm.
+    pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: LlamaOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let owner = Owner::new(gpu, "llama");
+        let (raw, fingerprint) = owner.take_turn(|turn| {
+            let mut deferred = Deferred { upload: Upload::new(path), descriptors: Vec::new(), path, failure: None };
+            let mut params = model_params(&options);
+            params.defer_tensor = Some(defer_tensor);
+            params.defer_tensor_user_data = (&raw mut deferred).cast();
+            let raw =
+                RawModel::open(gpu, turn, path, params).map_err(|error| deferred.failure.take().unwrap_or(error))?;
+            turn.claim_room()?;
+            let mut fingerprint = deferred.upload.fingerprint()?;
+            raw.hash_metadata(&mut fingerprint);
+            deferred.upload.run(gpu)?;
+            Ok((raw, fingerprint.digest128()))
+        })?;
+        owner.prepare_switches();
+        let model = Model {
+            raw: ManuallyDrop::new(raw),
+            path: path.to_owned(),
+            options,
+            fingerprint,
+            adapters: Mutex::new(()),
+            owner,
+        };
+        Ok(Self(Arc::new(model)))
+    }
+
+    /// Creates a context: one sequence of tokens with its cache.
+    pub fn context(&self, options: ContextOptions) -> Result<Context> {
+        Context::new(self, options)
+    }
+
+    /// Its tokenizer.
+    pub fn vocabulary(&self) -> Vocabulary<'_> {
+        Vocabulary::of(self)
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The most tokens that it was trained to attend to.
+    pub fn trained_context(&self) -> u32 {
+        // SAFETY: the model is alive.
+        unsafe { sys::llama_model_n_ctx_train(self.as_ptr()) }.cast_unsigned()
+    }
+
+    /// The model for calls through ggml-sys. It is valid while this `Llama` is.
+    pub fn as_ptr(&self) -> *mut sys::llama_model {
+        self.0.raw.0.as_ptr()
+    }
+
+    pub(super) fn options(&self) -> &LlamaOptions {
+        &self.0.options
+    }
+
+    /// Differs between models whose weights or metadata differ.
+    pub(super) fn fingerprint(&self) -> u128 {
+        self.0.fingerprint
+    }
+
+    pub(super) fn lock_adapters(&self) -> MutexGuard<'_, ()> {
+        self.0.adapters.lock()
+    }
+}
+
+impl HasOwner for Llama {
+    fn owner(&self) -> &Owner {
+        &self.0.owner
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.raw) });
+    }
+}
+
+impl Drop for RawModel {
+    fn drop(&mut self) {
+        // SAFETY: every context and adapter holds the model, so none is left.
+        unsafe { sys::llama_model_free(self.0.as_ptr()) };
+    }
+}
+
+pub(super) fn model_params(options: &LlamaOptions) -> sys::llama_model_params {
+    sys::llama_model_params {
+        n_gpu_layers: options.gpu_layers.map_or(-1, |layers| layers.try_into().unwrap_or(i32::MAX)),
+        load_mode: sys::LLAMA_LOAD_MODE_NONE,
+        lazy_mode: sys::LLAMA_LAZY_MODE_OFF,
+        // SAFETY: it takes nothing.
+        ..unsafe { sys::llama_model_default_params() }
+    }
+}
+
+impl RawModel {
+    /// Has llama.cpp read the header and allocate the tensors on `gpu`.
+    pub(super) fn open(gpu: &Gpu, turn: &Turn<'_>, path: &Path, mut params: sys::llama_model_params) -> Result<Self> {
+        static INIT: Once = Once::new();
+        let c_path = native::c_path(path)?;
+
+        let mut devices = [if gpu.device() == Device::Cpu { ptr::null_mut() } else { gpu.as_ptr() }, ptr::null_mut()];
+        // Left to itself it divides by the free memory, which can be zero.
+        // SAFETY: it takes nothing.
+        let split = vec![1.0; unsafe { sys::llama_max_devices() }];
+        params.devices = devices.as_mut_ptr();
+        params.tensor_split = split.as_ptr();
+        // SAFETY: the path, the lists and any callback's data outlive the call.
+        let raw = native::call(|| unsafe {
+            INIT.call_once(|| sys::llama_backend_init());
+            sys::try_llama_model_load_from_file(c_path.as_ptr(), params)
+        })?;
+        NonNull::new(raw).map(Self).ok_or_else(|| {
+            let refused = Error::invalid_file(path, native::logged_error());
+            // Our reader says better what is wrong with a name or a file.
+            turn.failure().or_else(|| gguf::parts(path).err()).unwrap_or(refused)
+        })
+    }
+
+    fn hash_metadata(&self, hash: &mut Xxh3) {
+        let mut text = [0_u8; 256];
+        // SAFETY: the model is alive, each index is below the count, and the output has the length given.
+        unsafe {
+            for index in 0..sys::llama_model_meta_count(self.0.as_ptr()) {
+                for read in [sys::llama_model_meta_key_by_index, sys::llama_model_meta_val_str_by_index] {
+                    text.fill(0);
+                    read(self.0.as_ptr(), index, text.as_mut_ptr().cast(), text.len());
+                    hash.update(&text);
+                }
+            }
+        }
+    }
+}
+
+struct Deferred<'a> {
+    upload: Upload,
+    /// llama.cpp's descriptor for each of the upload's files.
+    descriptors: Vec<c_int>,
+    path: &'a Path,
+    failure: Option<Error>,
+}
+
+unsafe extern "C" fn defer_tensor(
+    tensor: *mut sys::ggml_tensor,
+    descriptor: c_int,
+    offset: usize,
+    data: *mut c_void,
+) -> bool {
+    // SAFETY: `Llama::load` passes its own, and does not touch it during the call.
+    let deferred = unsafe { &mut *data.cast::<Deferred<'_>>() };
+    let mut note = || {
+        let file = match deferred.descriptors.iter().position(|&known| known == descriptor) {
+            Some(file) => file,
+            None => {
+                // SAFETY: llama.cpp keeps it open during the call.
+                let duplicate = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned();
+                deferred.descriptors.push(descriptor);
+                deferred.upload.add_file(duplicate.map_err(Error::io(deferred.path))?.into())?
+            }
+        };
+        // SAFETY: the tensor is the model's, and the upload runs before the model is handed out or freed.
+        unsafe { deferred.upload.add(tensor, file, offset as u64) }.map(drop)
+    };
+    deferred.failure = native::callback(Some(Error::Cancelled), || note().err());
+    deferred.failure.is_none()
+}

@@ -1,0 +1,70 @@
+//! Shares time between threads whose models do not fit together.
+
+use std::collections::VecDeque;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use super::table::{OwnerId, Table};
+
+/// A user that pauses for longer than this, between tokens for example, loses its place.
+pub const GRACE: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+struct Slot {
+    user: OwnerId,
+    thread: ThreadId,
+    since: Instant,
+    last_active: Instant,
+}
+
+#[derive(Debug)]
+pub struct Slices {
+    length: Duration,
+    running: Vec<Slot>,
+    queue: VecDeque<OwnerId>,
+}
+
+impl Slices {
+    pub fn new(length: Duration) -> Self {
+        Self { length, running: Vec::new(), queue: VecDeque::new() }
+    }
+
+    /// Whether `user` may run now. If not it is queued, and must ask again within [`GRACE`].
+    pub fn enter(&mut self, table: &Table, usable: u64, user: OwnerId) -> bool {
+        let (now, thread) = (Instant::now(), thread::current().id());
+        let is_contended = !self.queue.is_empty();
+        self.running.retain(|slot| {
+            let is_computing = table.leases.iter().any(|lease| lease.user == slot.user);
+            let is_over = is_contended && now - slot.since > self.length;
+            let has_left = slot.user != user && (slot.thread == thread || now - slot.last_active > GRACE);
+            is_computing || !(is_over || has_left)
+        });
+        if let Some(slot) = self.running.iter_mut().find(|slot| slot.user == user) {
+            (slot.thread, slot.last_active) = (thread, now);
+            return true;
+        }
+
+        let fits_with = |others: &[OwnerId]| {
+            let is_used = |owner| others.iter().chain([&user]).any(|&other| table.uses(other, owner));
+            others.is_empty() || table.bytes(|buffer, _| is_used(buffer.owner)) <= usable
+        };
+        let running: Vec<_> = self.running.iter().map(|slot| slot.user).collect();
+        // Passing the queue is fair only if it cannot delay whoever is first.
+        let is_next = self.queue.front().is_none_or(|&first| first == user || fits_with(&[first]));
+        if is_next && fits_with(&running) {
+            self.queue.retain(|&queued| queued != user);
+            self.running.push(Slot { user, thread, since: now, last_active: now });
+            return true;
+        }
+        if !self.queue.contains(&user) {
+            self.queue.push_back(user);
+        }
+        false
+    }
+
+    pub fn touch(&mut self, user: OwnerId) {
+        for slot in self.running.iter_mut().filter(|slot| slot.user == user) {
+            slot.last_active = Instant::now();
+        }
+    }
+}

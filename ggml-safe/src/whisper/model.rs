@@ -1,0 +1,141 @@
+//! Loading a whisper model.
+
+use std::mem::ManuallyDrop;
+use std::num::NonZero;
+use std::path::Path;
+use std::ptr::NonNull;
+
+use ggml_sys as sys;
+
+use super::file::{self, Model};
+use crate::residency::{Owner, Turn};
+use crate::resident::sealed::HasOwner;
+use crate::upload::Upload;
+use crate::{Device, Error, Estimate, Gpu, Result, Usage, host, native};
+
+/// How to load a [`Whisper`].
+#[derive(Clone, Debug)]
+pub struct WhisperOptions {
+    /// Flash attention is faster and takes less memory. It is on by default.
+    pub flash_attention: bool,
+    /// Threads for what runs on the CPU, at most as many as can run at once. `None` means one per core.
+    pub threads: Option<NonZero<usize>>,
+}
+
+impl Default for WhisperOptions {
+    fn default() -> Self {
+        Self { flash_attention: true, threads: None }
+    }
+}
+
+/// A speech recognition model.
+#[derive(Debug)]
+pub struct Whisper {
+    pub(super) engine: ManuallyDrop<Engine>,
+    pub(super) threads: i32,
+    pub(super) owner: Owner,
+}
+
+// SAFETY: whisper.cpp's context and state are tied to no thread, and are idle between calls.
+unsafe impl Send for Whisper {}
+
+/// The model with its caches and compute buffers.
+#[derive(Debug)]
+pub(super) struct Engine {
+    state: NonNull<sys::whisper_state>,
+    model: Model,
+}
+
+impl Whisper {
+    /// Loads a whisper.cpp model file. Loading is a turn: it evicts what it must.
+    pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: WhisperOptions) -> Result<Self> {
+        let owner = Owner::with_caches(gpu, "whisper");
+        let engine = owner.take_turn(|turn| {
+            let (engine, upload) = Engine::allocate(gpu, turn, path.as_ref(), &options)?;
+            turn.claim_room()?;
+            upload.run(gpu)?;
+            Ok(engine)
+        })?;
+        owner.prepare_switches();
+        Ok(Self { engine: ManuallyDrop::new(engine), threads: host::threads(options.threads), owner })
+    }
+
+    /// What loading a model would take. This reads no weights and puts nothing on the GPU.
+    pub fn estimate(gpu: &Gpu, path: impl AsRef<Path>, options: &WhisperOptions) -> Result<Estimate> {
+        /// The five decoders of a retry take a self-attention cache seven times as large.
+        const GROWTH: u64 = 6;
+        let (estimate, pools) = Owner::with_caches(gpu, "whisper").dry_run(|turn| {
+            let (engine, _) = Engine::allocate(gpu, turn, path.as_ref(), options)?;
+            // SAFETY: both are alive.
+            let [device, host] = [false, true]
+                .map(|host| unsafe { sys::whisper_get_memory(engine.model.0.as_ptr(), engine.state.as_ptr(), host) });
+            let usage = |sys::whisper_memory { weights, kv_self, kv_other, compute }| Usage {
+                weights: weights as u64,
+                state: (kv_self + kv_other) as u64,
+                compute: compute as u64,
+                pools: 0,
+            };
+            Ok(Estimate {
+                device: usage(device),
+                host: usage(host),
+                growth: GROWTH * (device.kv_self + host.kv_self) as u64,
+            })
+        });
+        estimate.map(|estimate: Estimate| estimate.with_pools(pools))
+    }
+
+    /// The context and state for calls through ggml-sys. They are valid while this `Whisper` is,
+    /// but the state's caches may be dropped at any time outside this type's methods.
+    pub fn as_ptrs(&self) -> (*mut sys::whisper_context, *mut sys::whisper_state) {
+        (self.engine.model.0.as_ptr(), self.engine.state.as_ptr())
+    }
+}
+
+impl HasOwner for Whisper {
+    fn owner(&self) -> &Owner {
+        &self.owner
+    }
+}
+
+impl Drop for Whisper {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.engine) });
+    }
+}
+
+impl Engine {
+    /// Allocates everything, and reads no weights.
+    pub(super) fn allocate(
+        gpu: &Gpu,
+        turn: &Turn<'_>,
+        path: &Path,
+        options: &WhisperOptions,
+    ) -> Result<(Self, Upload)> {
+        let params = sys::whisper_context_params {
+            use_gpu: gpu.device() != Device::Cpu,
+            device: gpu.as_ptr(),
+            flash_attn: options.flash_attention,
+            // SAFETY: it takes nothing.
+            ..unsafe { sys::whisper_context_default_params() }
+        };
+        let (model, upload) = file::open(turn, path, params)?;
+        // SAFETY: the context is alive. Creating a state plans graphs and runs none.
+        let state = native::call(|| unsafe { sys::try_whisper_init_state(model.0.as_ptr()) })?;
+        let state = NonNull::new(state)
+            .ok_or_else(|| turn.failure().unwrap_or_else(|| Error::Engine(native::logged_error())))?;
+        Ok((Self { state, model }, upload))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and its model is dropped afterwards.
+        unsafe { sys::whisper_free_state(self.state.as_ptr()) };
+    }
+}
+
+/// The result of a call that runs graphs. Its arguments are checked, so only memory can be lacking.
+pub(super) fn computed(turn: &Turn<'_>, call: impl FnOnce() -> i32) -> Result<()> {
+    if native::call(call)? == 0 { Ok(()) } else { Err(turn.out_of_memory()) }
+}
