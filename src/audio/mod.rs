@@ -17,6 +17,14 @@ use ggml_safe::Audio;
 use decode::Decoded;
 use source::Source;
 
+/// Catches a mistyped name before any model is loaded.
+pub fn check_exists(path: &Path) -> Result<()> {
+    if path != Path::new("-") {
+        path.metadata().map_err(|cause| anyhow!("cannot read {path:?}: {cause}"))?;
+    }
+    Ok(())
+}
+
 /// Decodes the recording at `path`, or on standard input if `path` is `-`.
 ///
 /// The format is told from the content. A recording that is cut short or partly damaged gives the
@@ -32,7 +40,7 @@ pub fn read(path: &Path) -> Result<Audio> {
     let Decoded { audio, damage } =
         source.and_then(decode::decode).map_err(|cause| anyhow!("cannot read {name}: {cause:#}"))?;
     if let Some(damage) = damage {
-        eprintln!("warning: {name} {damage}");
+        crate::console::note(format!("warning: {name} {damage}"));
     }
     Ok(audio)
 }

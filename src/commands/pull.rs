@@ -1,7 +1,5 @@
 //! `ggml-turns pull`: gets a model ready ahead of its use.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 
 use crate::models::{self, DEFAULT_LLM, DEFAULT_WHISPER, ModelSource};
@@ -22,6 +20,6 @@ pub struct Pull {
 impl Pull {
     pub fn run(self) -> Result<()> {
         let path = models::resolve(&self.model, None)?;
-        Ok(writeln!(io::stdout(), "{}", path.display())?)
+        crate::console::print(format!("{}\n", path.display()))
     }
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 const FOLDER_VARIABLE: &str = "GGML_TURNS_CACHE";
 
 /// The cache's folder, which may not exist yet.
-pub(super) fn folder() -> Result<PathBuf> {
+pub fn folder() -> Result<PathBuf> {
     env::var_os(FOLDER_VARIABLE)
         .filter(|folder| !folder.is_empty())
         .map(PathBuf::from)
@@ -22,6 +22,18 @@ pub(super) fn folder() -> Result<PathBuf> {
 pub(super) fn key(text: &str) -> String {
     let digest = Sha256::digest(text);
     digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Returns `path`, having `write` make the file first unless it is there.
+pub(super) fn get_or_write(path: PathBuf, write: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    if !path.exists() {
+        let claim = Claim::take(&path)?;
+        // Another process may have done the work while this one waited.
+        if !path.exists() {
+            claim.publish(write)?;
+        }
+    }
+    Ok(path)
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ggml_safe::gguf;
 use serde::de::DeserializeOwned;
 
-use super::convert::{self, Precision};
+use super::convert;
+use super::precision::Precision;
 use super::{Kind, file};
 
 /// Files that belong together, and may have yet to be downloaded.

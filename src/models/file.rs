@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use ggml_safe::gguf;
 
 use super::Kind;
-use super::convert::Precision;
+use super::precision::Precision;
 
 /// The first bytes of a whisper.cpp model: `ggml` as a little-endian number.
 pub(super) const WHISPER_MAGIC: &[u8] = b"lmgg";

@@ -1,13 +1,17 @@
 //! Turns a MODEL argument into a file that an engine can load, downloading and converting once.
 
-mod cache;
+pub mod cache;
 mod collection;
 mod convert;
 mod file;
 mod folder;
 mod hub;
+mod mel;
+mod precision;
 mod progress;
 mod source;
+mod synthetic;
+mod whisper_file;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -33,6 +37,13 @@ pub enum Kind {
 }
 
 impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Kind::Whisper => "bin",
+            Kind::Llm => "gguf",
+        }
+    }
+
     fn check(self, expected: Option<Kind>) -> Result<()> {
         let expected = expected.unwrap_or(self);
         ensure!(self == expected, "this is {self}, but {expected} is needed");
@@ -67,6 +78,7 @@ fn locate(source: &ModelSource, expected: Option<Kind>) -> Result<PathBuf> {
         Location::Hub { repo, file } => hub::with_snapshot(repo, file.as_deref(), |snapshot| {
             collection::resolve(snapshot, file.as_deref(), precision, expected)
         }),
+        Location::Synthetic(name) => synthetic::resolve(name, expected),
         Location::Local(path) if path.metadata()?.is_dir() => {
             collection::resolve(&Folder::open(path)?, None, precision, expected)
         }

@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, bail, ensure};
 
-use super::convert::Precision;
+use super::precision::Precision;
 
 const HUB_PREFIX: &str = "hf:";
+const SYNTHETIC_PREFIX: &str = "synthetic:";
 
-/// Where a model comes from: `PATH` or `hf:owner/repo[/file]`, then an optional `:PRECISION`.
+/// Where a model comes from: `PATH` or `hf:owner/repo[/file]`, then an optional `:PRECISION`;
+/// or `synthetic:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModelSource {
     pub(super) location: Location,
@@ -20,6 +22,7 @@ pub struct ModelSource {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Location {
     Local(PathBuf),
+    Synthetic(String),
     Hub { repo: RepoId, file: Option<String> },
 }
 
@@ -58,6 +61,9 @@ impl FromStr for ModelSource {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if let Some(name) = text.strip_prefix(SYNTHETIC_PREFIX) {
+            return Ok(Self { location: Location::Synthetic(name.to_ascii_lowercase()), precision: None });
+        }
         let (text, precision) = text
             .rsplit_once(':')
             .and_then(|(rest, suffix)| Some((rest, Some(Precision::from_name(suffix)?))))
@@ -76,6 +82,7 @@ impl fmt::Display for ModelSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.location {
             Location::Local(path) => write!(f, "{}", path.display())?,
+            Location::Synthetic(name) => write!(f, "{SYNTHETIC_PREFIX}{name}")?,
             Location::Hub { repo, file } => {
                 write!(f, "{HUB_PREFIX}{}/{}", repo.owner, repo.name)?;
                 if let Some(file) = file {
@@ -101,6 +108,7 @@ mod tests {
             "hf:a/b/deep/é model.gguf",
             "models/tiny:q4_0",
             "odd:name.gguf",
+            "synthetic:llama-8b",
         ] {
             assert_eq!(text.parse::<ModelSource>().unwrap().to_string(), text);
         }

@@ -3,9 +3,7 @@
 mod checkpoint;
 mod llama;
 mod llama_config;
-mod mel;
 mod pre_tokenizer;
-mod precision;
 mod tokenizer;
 mod whisper;
 
@@ -17,10 +15,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Kind;
-use super::cache::{self, Claim};
+use super::cache;
 use super::collection::Collection;
+use super::precision::Precision;
 pub(super) use checkpoint::has_checkpoint;
-pub(super) use precision::Precision;
 
 /// Part of every converted file's name. Raise it when the same checkpoint would give other bytes.
 const CONVERTER_VERSION: u32 = 1;
@@ -42,30 +40,16 @@ fn unsupported(what: impl Display) -> Error {
 pub(super) fn converted(files: &dyn Collection, precision: Precision, expected: Option<Kind>) -> Result<PathBuf> {
     let folder = cache::folder()?.join("converted");
     let key = cache::key(&format!("{CONVERTER_VERSION} {}", files.revision()?));
-    let path_for = |kind| {
-        let extension = match kind {
-            Kind::Whisper => "bin",
-            Kind::Llm => "gguf",
-        };
-        folder.join(format!("{}-{key}-{precision}.{extension}", files.label()))
-    };
+    let path_for = |kind: Kind| folder.join(format!("{}-{key}-{precision}.{}", files.label(), kind.extension()));
 
     // Looked for before any source file is read, so that the download can be deleted.
     let cached = [Kind::Whisper, Kind::Llm].into_iter().find(|&kind| path_for(kind).exists());
     let kind = cached.map_or_else(|| kind_of(files), Ok)?;
     kind.check(expected)?;
-    let path = path_for(kind);
-    if cached.is_none() {
-        let claim = Claim::take(&path)?;
-        // Another process may have done the work while this one waited.
-        if !path.exists() {
-            claim.publish(|partial| match kind {
-                Kind::Whisper => whisper::convert(files, precision, partial),
-                Kind::Llm => llama::convert(files, precision, partial),
-            })?;
-        }
-    }
-    Ok(path)
+    cache::get_or_write(path_for(kind), |partial| match kind {
+        Kind::Whisper => whisper::convert(files, precision, partial),
+        Kind::Llm => llama::convert(files, precision, partial),
+    })
 }
 
 fn kind_of(files: &dyn Collection) -> Result<Kind> {

@@ -1,0 +1,33 @@
+//! Models of real shapes with random weights, for timing and testing where nothing can be downloaded.
+
+mod llm;
+mod noise;
+mod whisper;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::{Kind, cache};
+
+/// Part of every file's name. Raise it when the same name would give other bytes.
+const VERSION: u32 = 1;
+
+/// Returns the model called `name`, writing it unless the cache has it.
+pub(super) fn resolve(name: &str, expected: Option<Kind>) -> Result<PathBuf> {
+    let path_for = |kind: Kind| -> Result<PathBuf> {
+        kind.check(expected)?;
+        Ok(cache::folder()?.join("synthetic").join(format!("{name}-v{VERSION}.{}", kind.extension())))
+    };
+    let (family, size) = name.split_once('-').unwrap_or_default();
+    if let Some(sizes) = whisper::sizes(size).filter(|_| family == "whisper") {
+        cache::get_or_write(path_for(Kind::Whisper)?, |path| whisper::write(&sizes, path))
+    } else if let Some(model) = llm::Model::named(family, size) {
+        cache::get_or_write(path_for(Kind::Llm)?, |path| model.write(path))
+    } else {
+        bail!(
+            "the synthetic models are whisper-{{toy,tiny,base,small,medium,large}} and \
+             {{llama,moe,window,recurrent}}-{{toy,1b,8b,30b}}"
+        )
+    }
+}

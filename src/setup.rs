@@ -1,0 +1,153 @@
+//! The options that several subcommands share, and opening what they name.
+
+use std::num::NonZero;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ggml_safe::{
+    Audio, Bytes, ContextOptions, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Plan, TranscribeOptions, Transcript,
+    Whisper, WhisperOptions,
+};
+
+use crate::console;
+use crate::models::{self, DEFAULT_LLM, DEFAULT_WHISPER, Kind, ModelSource};
+use crate::size::Size;
+
+#[derive(clap::Args)]
+pub struct DeviceArguments {
+    /// Where to run: auto, cpu, sim (a simulated GPU) or cuda0, cuda1, ...
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    /// Threads for what runs on the CPU [default: one per core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZero<usize>>,
+}
+
+#[derive(clap::Args)]
+pub struct BudgetArguments {
+    #[command(flatten)]
+    pub device: DeviceArguments,
+    /// The most GPU memory to hold, such as 6G, 5.5GiB or 80% [default: what is free]
+    #[arg(long, value_name = "SIZE")]
+    vram: Option<Size>,
+}
+
+impl DeviceArguments {
+    /// A builder for the device, with `auto` decided.
+    pub fn builder(&self, budget: Option<Size>) -> Result<GpuBuilder> {
+        let info = Gpu::builder().device(self.device).build()?.info();
+        let builder = Gpu::builder().device(info.device);
+        let builder = builder.budget(budget.map_or(info.memory.free, |budget| budget.bytes(info.memory.total)));
+        let builder = match models::cache::folder() {
+            Ok(folder) => builder.cache_folder(folder),
+            Err(_) => builder,
+        };
+        #[allow(unsafe_code, reason = "only the application can make this promise")]
+        // SAFETY: this program uses CUDA through ggml-safe alone.
+        Ok(unsafe { builder.exclusive() })
+    }
+
+    pub fn whisper_options(&self) -> WhisperOptions {
+        WhisperOptions { threads: self.threads, ..WhisperOptions::default() }
+    }
+}
+
+impl BudgetArguments {
+    /// Opens the device, and says which it is.
+    pub fn open(&self, configure: impl FnOnce(GpuBuilder) -> GpuBuilder) -> Result<Gpu> {
+        let gpu = configure(self.device.builder(self.vram)?).build()?;
+        let budget = match gpu.device() {
+            Device::Cpu => String::new(),
+            _ => format!(", with a budget of {}", Bytes(gpu.status().budget)),
+        };
+        console::note(format!("using {} ({}){budget}", gpu.device(), gpu.info().description));
+        Ok(gpu)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct WhisperArguments {
+    /// The speech model: a file, a folder, hf:owner/repo[/file] or synthetic:NAME
+    #[arg(long, value_name = "MODEL", default_value = DEFAULT_WHISPER)]
+    whisper: ModelSource,
+}
+
+impl WhisperArguments {
+    pub fn path(&self) -> Result<PathBuf> {
+        models::resolve(&self.whisper, Some(Kind::Whisper))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SpeechArguments {
+    #[command(flatten)]
+    pub model: WhisperArguments,
+    /// The spoken language, such as en or german [default: detect it]
+    #[arg(long)]
+    language: Option<String>,
+}
+
+impl SpeechArguments {
+    /// Transcribes with progress, for as long as `check` says to go on.
+    pub fn transcribe(
+        &self,
+        whisper: &mut Whisper,
+        audio: &Audio,
+        check: impl Fn() -> ControlFlow<()>,
+    ) -> Result<Transcript> {
+        /// How long the work goes on in silence.
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let (bar, started, mut tenths) = (console::progress_bar("transcribing", 100, "{percent}%"), Instant::now(), 0);
+        let progress = |done: f32| {
+            let percent = (done * 100.0) as u64;
+            if started.elapsed() > PATIENCE {
+                bar.set_position(percent);
+                // A log gets lines in place of the bar.
+                if bar.is_hidden() && percent / 10 > tenths {
+                    tenths = percent / 10;
+                    console::note(format!("transcribing: {percent}%"));
+                }
+            }
+            check()
+        };
+        let options = TranscribeOptions { language: self.language.clone(), ..TranscribeOptions::default() };
+        Ok(whisper.transcribe_with(audio, &options, progress)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LlmArguments {
+    /// The language model: a file, a folder, hf:owner/repo[/file] or synthetic:NAME
+    #[arg(long, value_name = "MODEL", default_value = DEFAULT_LLM)]
+    llm: ModelSource,
+    /// The tokens of conversation that the model sees [default: 4096, or what fits]
+    #[arg(long, value_name = "N")]
+    ctx: Option<u32>,
+    /// The tokens of a prompt read at once [default: 512, or what fits]
+    #[arg(long, value_name = "N")]
+    batch: Option<u32>,
+    /// How many layers to keep on the GPU: auto (as many as fit), all, or a number
+    #[arg(long, value_name = "N", default_value = "auto", value_parser = parse_layers)]
+    gpu_layers: LlamaOptions,
+}
+
+fn parse_layers(text: &str) -> Result<LlamaOptions, &'static str> {
+    let gpu_layers = match &*text.trim().to_ascii_lowercase() {
+        "auto" => None,
+        "all" => Some(u32::MAX),
+        number => Some(number.parse().map_err(|_| "use auto, all, or a number from 0")?),
+    };
+    Ok(LlamaOptions { gpu_layers })
+}
+
+impl LlmArguments {
+    /// The model's file, and the settings with which it fits.
+    pub fn fit(&self, gpu: &Gpu, threads: Option<NonZero<usize>>) -> Result<(PathBuf, Plan)> {
+        let path = models::resolve(&self.llm, Some(Kind::Llm))?;
+        let context = ContextOptions { size: self.ctx, batch: self.batch, threads, ..ContextOptions::default() };
+        let plan = Llama::fit(gpu, &path, &self.gpu_layers, &context)?;
+        Ok((path, plan))
+    }
+}
