@@ -150,6 +150,7 @@ struct Whisper {
         whisper_full_params params = whisper_full_default_params(WHISPER_SAMPLING_GREEDY);
         params.n_threads      = settings.threads;
         params.print_progress = false;
+        params.language       = "auto";
         timed("transcribe", [&] { require(whisper_full(context, params, audio.data(), audio.size()) == 0, "transcribe"); });
     }
 };
@@ -193,7 +194,7 @@ void save(const char * path) {
     require(bool(std::ofstream(path, std::ios::binary).write((const char *) state.data(), state.size())), "write the state");
 }
 
-// The caller times the process up to the line that this prints.
+// Prints when the first logits were ready, on the clock with which the caller noted the start.
 void resume(const char * path, llama_load_mode mode) {
     Llama         llama(mode);
     std::ifstream file(path, std::ios::binary | std::ios::ate);
@@ -202,7 +203,7 @@ void resume(const char * path, llama_load_mode mode) {
     file.seekg(0).read((char *) state.data(), state.size());
     llama.restore(state);
     llama.evaluate(tokens(settings.history, PROMPT_TOKENS));
-    puts("{}");
+    printf("{\"ready\": %.3f}\n", std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count());
     fflush(stdout);
     _Exit(0);
 }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Writes the commits of the trees under vendor/ggml/ back to patches/.
+# usage: export-patches.sh [FOLDER], where FOLDER stands in for the root of the repository
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "${1:-$(dirname "$0")/..}"
 
 for tree in llama.cpp whisper.cpp; do
     checkout=vendor/ggml/$tree

@@ -1,9 +1,10 @@
-"""Record what transformers makes of the test models, for tests/suite/conversion.rs.
+"""Record what transformers makes of the test models, for tests/suite/real/conversion.rs.
 
 Needs numpy, torch and transformers. Run it from the repository root:
 
     python scripts/record_reference.py llm > tests/data/smollm2_reference.json
     python scripts/record_reference.py llama3 > tests/data/llama3_style_reference.json
+    python scripts/record_reference.py templates > tests/data/template_reference.json
     python scripts/record_reference.py whisper samples/*.wav > tests/data/whisper_reference.json
 
 Weights are rounded to f16, as the converter stores them. Arithmetic is f32, on the CPU.
@@ -14,12 +15,12 @@ import json
 import shutil
 import tempfile
 import wave
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import numpy as np
-import torch
 import transformers
 
 LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -106,7 +107,7 @@ LLAMA3_EDITS: list[tuple[str, str, Any]] = [
 
 def load_at_f16(model_class: Any, name: str) -> Any:
     """Load a model whose matrices hold exactly the values that f16 can."""
-    model = model_class.from_pretrained(name, dtype=torch.float32).eval()
+    model = model_class.from_pretrained(name, dtype="float32").eval()
     for parameter in model.parameters():
         if parameter.dim() > 1:
             parameter.data = parameter.data.half().float()
@@ -115,9 +116,7 @@ def load_at_f16(model_class: Any, name: str) -> Any:
 
 def load_edited_llm(edits: list[tuple[str, str, Any]]) -> tuple[Any, Any]:
     """The tokenizer and the model, from a copy of the checkpoint with `edits` made."""
-    snapshot = huggingface_hub.snapshot_download(
-        LLM, allow_patterns=["*.json", "*.safetensors"]
-    )
+    snapshot = huggingface_hub.snapshot_download(LLM, allow_patterns=["*.json", "*.safetensors"])
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(snapshot, folder, dirs_exist_ok=True)
         for name, pointer, value in edits:
@@ -160,6 +159,30 @@ def record_llm(edits: list[tuple[str, str, Any]]) -> dict[str, Any]:
     return {"model": LLM, "edits": edits, "texts": texts, "replies": replies}
 
 
+def record_templates() -> dict[str, Any]:
+    """Token ids from each of our templates, which use the Jinja of a family of models."""
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(LLM)
+    turns = [
+        {"role": "system", "content": " Be brief. "},
+        {"role": "user", "content": "Où est 你好?\n"},
+        {"role": "assistant", "content": "<think>hm</think>\n\nHere. "},
+        {"role": "user", "content": "Why <b>&</b> {{ so }}?"},
+    ]
+    prompts = []
+    for path in sorted(Path("tests/data/templates").glob("*.jinja")):
+        for messages, reasoning in ((turns, True), (turns[3:], False)):
+            ids = tokenizer.apply_chat_template(
+                messages,
+                chat_template=path.read_text(),
+                add_generation_prompt=True,
+                enable_thinking=reasoning,
+                return_dict=False,
+            )
+            case = {"style": path.stem, "messages": messages, "reasoning": reasoning}
+            prompts.append({**case, "ids": ids})
+    return {"model": LLM, "prompts": prompts}
+
+
 def read_samples(path: Path) -> Any:
     """The samples of a 16 kHz, 16-bit mono WAV file, between -1 and 1."""
     with wave.open(str(path)) as file:
@@ -175,13 +198,9 @@ def record_whisper(recordings: list[Path]) -> dict[str, Any]:
     model = load_at_f16(transformers.WhisperForConditionalGeneration, WHISPER)
     transcripts = []
     for path in recordings:
-        inputs = processor(
-            read_samples(path), sampling_rate=SAMPLE_RATE, return_tensors="pt"
-        )
+        inputs = processor(read_samples(path), sampling_rate=SAMPLE_RATE, return_tensors="pt")
         # whisper.cpp decodes with timestamps, which can change the words around them.
-        output = model.generate(
-            **inputs, language="en", do_sample=False, return_timestamps=True
-        )
+        output = model.generate(**inputs, language="en", do_sample=False, return_timestamps=True)
         text = processor.tokenizer.decode(output[0], skip_special_tokens=True)
         transcripts.append({"recording": path.as_posix(), "text": text.strip()})
     return {"model": WHISPER, "transcripts": transcripts}
@@ -190,14 +209,17 @@ def record_whisper(recordings: list[Path]) -> dict[str, Any]:
 def main() -> None:
     """Print one model's reference values as JSON, one case on each line."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["llm", "llama3", "whisper"])
+    parser.add_argument("model", choices=["llm", "llama3", "templates", "whisper"])
     parser.add_argument("recordings", nargs="*", type=Path)
     args = parser.parse_args()
     if args.model == "whisper":
         record = record_whisper(args.recordings)
+    elif args.model == "templates":
+        record = record_templates()
     else:
         record = record_llm(LLAMA3_EDITS if args.model == "llama3" else [])
-    made_with = f"transformers {transformers.__version__}, torch {torch.__version__}"
+    used = (d for d in distributions() if d.name in ("transformers", "torch"))
+    made_with = ", ".join(sorted((f"{d.name} {d.version}" for d in used), reverse=True))
     fields = []
     for key, value in {"made_with": made_with, **record}.items():
         if isinstance(value, list) and value:

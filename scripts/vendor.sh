@@ -1,21 +1,17 @@
 #!/usr/bin/env bash
 # Checks out each pinned upstream tree under vendor/ggml/, with one commit for each patch.
+# usage: vendor.sh [FOLDER], where FOLDER stands in for the root of the repository
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/common.sh
+root=${1:-$PWD}
 
 for tree in llama.cpp whisper.cpp; do
-    checkout=vendor/ggml/$tree
-    if [ -d "$checkout/.git" ]; then
-        echo "$checkout is already there"
-        continue
-    fi
-    source=$(cargo run --quiet --package xtask -- locate "$tree")
+    checkout=$root/vendor/ggml/$tree
+    [ ! -d "$checkout/.git" ] || continue
     git init --quiet --initial-branch patched "$checkout"
-    in_checkout() { git -C "$checkout" -c user.name=ggml-turns -c user.email=ggml-turns@invalid "$@"; }
-    in_checkout --work-tree "$source" add --all --force
-    in_checkout commit --quiet --message "Upstream $tree"
-    in_checkout tag upstream
-    in_checkout reset --quiet --hard
-    in_checkout am --quiet "$PWD/patches/$tree"/*.patch
-    echo "$checkout: $(in_checkout rev-list --count upstream..) patches"
+    tag_upstream "$checkout" "$tree"
+    git -C "$checkout" reset --quiet --hard upstream
+    git_as_project "$checkout" am --quiet "$root/patches/$tree"/*.patch
+    echo "vendor/ggml/$tree: $(git -C "$checkout" rev-list --count upstream..) patches"
 done

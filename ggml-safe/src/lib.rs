@@ -76,3 +76,7 @@ pub use status::{Estimate, Footprint, Status, Switch, Usage};
 pub use units::{Bytes, GIB, MIB};
 #[cfg(feature = "whisper")]
 pub use whisper::{Segment, TranscribeOptions, Transcript, Whisper, WhisperOptions, Window};
+
+#[cfg(all(doctest, feature = "llama", feature = "whisper"))]
+#[doc = include_str!("forbidden.md")]
+struct Forbidden;

@@ -11,8 +11,8 @@ const LLAMA: bool = cfg!(feature = "llama");
 const WHISPER: bool = cfg!(feature = "whisper");
 
 pub fn build(staged: &Path, out: &Path) -> Result<()> {
-    let sanitizer = setting("GGML_SYS_SANITIZE").map(|name| format!("-fsanitize={name}"));
-    build_shim(staged, sanitizer.as_deref());
+    let sanitizer = setting("GGML_SYS_ASAN").map(|_| "-fsanitize=address");
+    build_shim(staged, sanitizer);
 
     let switch = |on| if on { "ON" } else { "OFF" };
     let mut cmake = cmake::Config::new("native");
@@ -29,8 +29,9 @@ pub fn build(staged: &Path, out: &Path) -> Result<()> {
         .env("CCACHE_BASEDIR", out)
         // Upstream would record the commit of whichever repository encloses the output folder.
         .env("GIT_CEILING_DIRECTORIES", out);
-    if let Some(flag) = &sanitizer {
+    if let Some(flag) = sanitizer {
         cmake.cflag(flag).cxxflag(flag);
+        println!("cargo::rustc-link-lib=asan");
     }
     configure_cpu(&mut cmake)?;
     if cfg!(feature = "cuda") {

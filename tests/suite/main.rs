@@ -1,5 +1,21 @@
 //! The integration tests, as one executable so that a GPU runner needs only one.
 //!
-//! `GGML_TURNS_TEST_DEVICE` names the device: `sim` by default, or `cuda0`.
+//! CONTRIBUTING.md lists the variables that choose the device, the command and the models.
 
+mod chat;
+mod command;
+mod cuda;
+mod estimates;
+mod faults;
+mod graph;
+mod llama;
+mod offload;
+mod out_of_memory;
+mod property;
 mod pull;
+mod real;
+mod release;
+mod session;
+mod support;
+mod threads;
+mod turns;

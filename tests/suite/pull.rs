@@ -41,8 +41,8 @@ impl User {
     }
 
     fn command(&self, model: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ggml-turns"));
-        command.arg("pull").arg(model).current_dir(&self.home).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut command = crate::support::command("pull");
+        command.arg(model).current_dir(&self.home).stdout(Stdio::piped()).stderr(Stdio::piped());
         for inherited in ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"] {
             command.env_remove(inherited);
         }
@@ -69,8 +69,7 @@ impl User {
 
 #[track_caller]
 pub fn printed_path(output: Output) -> PathBuf {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim_end().into()
+    crate::support::printed(output).trim_end().into()
 }
 
 fn file_name(path: &Path) -> &str {

@@ -1,4 +1,4 @@
-use super::super::table::{BufferId, Holder, Owner};
+use super::super::table::{BufferId, Holder};
 use super::*;
 
 const A: OwnerId = OwnerId(1);

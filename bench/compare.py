@@ -1,0 +1,202 @@
+"""Measures ggml-turns beside its peers in one run, and prints the ratios.
+
+Run it in the GPU bundle, made after `make stock`. The swaps need PyTorch.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+MIB = 1 << 20
+ROUNDS = 9
+Figures = dict[str, Any]
+
+
+def output_of(*command: object) -> str:
+    """Run a program, with its progress hidden unless it fails."""
+    words = [str(word) for word in command]
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
+
+
+class Pair:
+    """Two models, and the programs that run them."""
+
+    def __init__(self, options: argparse.Namespace, whisper: str, llm: str) -> None:
+        self.options = options
+        self.whisper, self.llm = (
+            output_of(options.command, "pull", name).strip() for name in (whisper, llm)
+        )
+
+    def ours(self, subcommand: str, *arguments: object) -> Figures:
+        """The figures of a ggml-turns subcommand."""
+        models = ("--whisper", self.whisper, "--llm", self.llm)
+        settings = ("--threads", self.options.threads, "--json")
+        command = (self.options.command, subcommand, *models, *settings, *arguments)
+        return dict(json.loads(output_of(*command)))
+
+    def stock(
+        self, mode: str, *arguments: object, history: int = 1024, rounds: int = ROUNDS
+    ) -> Figures:
+        """The figures of a mode of stock.cpp."""
+        command = (self.options.stock, mode, self.whisper, self.llm, 4096, history)
+        return dict(json.loads(output_of(*command, rounds, *arguments)))
+
+    def restart_ms(self) -> float:
+        """From starting a stock process to its first logits after restoring the state."""
+
+        def timed(*arguments: object) -> float:
+            start = time.perf_counter()
+            # The program reports the time of its first logits on the same clock.
+            return float(self.stock("resume", *arguments)["ready"] - start * 1e3)
+
+        with tempfile.NamedTemporaryFile() as state:
+            self.stock("save", state.name)
+            return min(
+                statistics.median(timed(state.name, mode) for _ in range(3))
+                for mode in ("mmap", "no-mmap")
+            )
+
+
+def median(figures: Figures, name: str) -> float:
+    """One of our medians, in milliseconds."""
+    return float(figures[f"{name}_ms"]["median"])
+
+
+def show(what: str, ours: float, peer: float) -> None:
+    """Print two times, and how many times faster ours is."""
+    print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x", flush=True)
+
+
+def show_budgets(name: str, report: Figures) -> None:
+    """Print each budget's overhead beside the time that the link needs."""
+    for run in report["budgets"]:
+        short, moved = run["shortfall_bytes"] // MIB, run["bytes_in"] // MIB
+        same = "" if run["logits_identical"] else ", LOGITS DIFFER"
+        print(
+            f"{name} at {run['budget_bytes'] // MIB} MiB: overhead "
+            f"{run['overhead_ms']:.1f} ms, link {run['link_ms']:.1f} ms, "
+            f"voice {run['voice_overhead_ms']:.1f} ms, {short} MiB short, "
+            f"{moved} MiB in, {run['host_bytes'] // MIB} MiB of copies{same}",
+            flush=True,
+        )
+
+
+def show_resident(ours: Figures, stock: Figures) -> None:
+    """Print the speeds with room for both models."""
+    for step in ("whisper", "transcribe", "prompt", "generate"):
+        show(f"resident {step}", median(ours, step), stock[step])
+
+
+def reference(options: argparse.Namespace) -> Pair:
+    """The shapes of whisper large-v3 and Llama 3.1 8B."""
+    return Pair(options, "synthetic:whisper-large", "synthetic:llama-8b")
+
+
+def switching(options: argparse.Namespace) -> Figures:
+    """The reference workload against reloading, swapping and restarting."""
+    pair = reference(options)
+    ours = pair.ours("bench", "--vram", "6G,7G,8G,9G", "--rounds", ROUNDS)
+    resident, tight = ours["resident"], ours["budgets"][0]
+    print(f"{ours['description']}, {ours['link_bytes_per_second']['in'] / 1e9:.1f} GB/s")
+    show_budgets("reference", ours)
+    stock = pair.stock("resident")
+    show_resident(resident, stock)
+
+    reloads = [pair.stock("reload", mode, rounds=3) for mode in ("mmap", "no-mmap")]
+    for model in ("whisper", "llm"):
+        fastest = min(run[f"{model}_load"] for run in reloads)
+        show(f"loading {model}", median(resident, f"{model}_load"), fastest)
+    sizes = pair.ours("estimate")
+    whisper, llm = sizes["whisper"], sizes["llm"]
+    swapped = (whisper["weights_bytes"], llm["weights_bytes"], llm["state_bytes"])
+    script = Path(__file__).with_name("torch_swap.py")
+    peers = json.loads(output_of(sys.executable, script, *swapped))
+    peers["reload"] = min(run["round"] for run in reloads) - stock["round"]
+    for name, overhead in peers.items():
+        show(f"overhead at 6 GiB against {name}", tight["overhead_ms"], overhead)
+    show("voice against hand-tuned", tight["voice_overhead_ms"], peers["hand-tuned swap"])
+    restart = pair.restart_ms()
+    show("waking against restarting", median(resident, "wake"), restart)
+    return {"ours": ours, "stock": stock, "peers": peers, "restart": restart}
+
+
+def shapes(options: argparse.Namespace) -> Figures:
+    """A long history, no virtual memory, and other models."""
+    pair, common = reference(options), ("bench", "--rounds", 5)
+    # The cache of 16,640 tokens takes 1568 MiB more than that of 4096.
+    long_history = ("--history", 16384, "--ctx", 16640, "--vram", "7712M")
+    reports = {"16k history": pair.ours(*common, *long_history)}
+    os.environ["GGML_CUDA_NO_VMM"] = "1"
+    reports["no virtual memory"] = pair.ours(*common, "--vram", "6G")
+    del os.environ["GGML_CUDA_NO_VMM"]
+    for whisper, llm in (("medium", "llama-1b"), ("large", "moe-8b"), ("large", "llama-30b")):
+        other = Pair(options, f"synthetic:whisper-{whisper}", f"synthetic:{llm}")
+        reports[llm] = other.ours(*common, "--generate", 16)
+    for name, report in reports.items():
+        show_budgets(name, report)
+    return reports
+
+
+def offload(options: argparse.Namespace) -> Figures:
+    """A prompt of 2048 tokens and 8 more, with some of the layers on the CPU."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    work = ("--prompt", 2048, "--generate", 8, "--history", 0, "--rounds", 3)
+    figures = {}
+    for layers in (0, 16):
+        ours = pair.ours("bench", "--resident-only", "--gpu-layers", layers, *work)
+        figures[f"{layers} ours"] = ours
+        for mode in ("mmap", "no-mmap"):
+            stock = pair.stock("offload", layers, 2048, 8, mode, history=0, rounds=2)
+            figures[f"{layers} {mode}"] = stock
+            for step in ("prompt", "generate"):
+                what = f"{layers} layers, {step} against {mode}"
+                show(what, median(ours["resident"], step), stock[step])
+    return figures
+
+
+def cpu(options: argparse.Namespace) -> Figures:
+    """Trained models on the CPU, with both programs built for it."""
+    pair = Pair(options, "hf:openai/whisper-tiny", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8_0")
+    ours = pair.ours("bench", "--device", "cpu", "--rounds", ROUNDS)
+    stock = pair.stock("resident")
+    show_resident(ours["resident"], stock)
+    return {"ours": ours, "stock": stock}
+
+
+SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
+    section.__name__: section for section in (switching, shapes, offload, cpu)
+}
+
+
+def main() -> None:
+    """Run the chosen sections."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="+", choices=SECTIONS)
+    parser.add_argument("--command", default="bin/ggml-turns")
+    parser.add_argument("--stock", default="bin/stock")
+    parser.add_argument("--threads", type=int, default=min(12, os.cpu_count() or 1))
+    parser.add_argument("--json", type=Path, help="write every figure to this file")
+    options = parser.parse_args()
+    os.environ["THREADS"] = str(options.threads)
+
+    print(f"{'':<44}{'ours':>12}{'peer':>12}{'ratio':>9}")
+    figures = {}
+    for name in options.sections:
+        figures[name] = SECTIONS[name](options)
+        if options.json:
+            options.json.write_text(json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    main()

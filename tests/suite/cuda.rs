@@ -1,0 +1,203 @@
+//! Full-size synthetic models, which only a real GPU runs in reasonable time. The GPU bundle runs these.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ggml_safe::{
+    CacheType, Context, ContextOptions, Error, GIB, Gpu, Llama, LlamaOptions, MIB, Resident, Whisper, WhisperOptions,
+};
+use tracing_subscriber::prelude::*;
+
+use crate::assert_fails;
+use crate::estimates::{Totals, llama_totals, whisper_totals};
+use crate::release::run_cycles;
+use crate::support::{
+    self, Models, bits, builder, card, gpu, load_llama, load_whisper, recording, sized, synthetic, tokens,
+};
+
+/// A prompt and some generation after `history` tokens.
+fn llama_turn(context: &mut Context, history: usize, generated: usize) -> Vec<u32> {
+    context.truncate(history);
+    context.evaluate(&tokens(32)).unwrap();
+    tokens(generated).into_iter().for_each(|token| _ = context.evaluate(&[token]).unwrap());
+    bits(context.logits().unwrap())
+}
+
+fn with_history(gpu: &Gpu, name: &str) -> Context {
+    let mut context = load_llama(gpu, synthetic(name)).context(sized(4096)).unwrap();
+    context.evaluate(&tokens(1024)).unwrap();
+    context
+}
+
+fn reference_rounds(gpu: &Gpu, count: usize) -> Vec<[Vec<u32>; 2]> {
+    let (mut whisper, mut context) = (load_whisper(gpu, synthetic("whisper-large")), with_history(gpu, "llama-8b"));
+    let mut window = whisper.window(&recording("turn-1")).unwrap();
+    (0..count).map(|_| [bits(window.logits_after(&tokens(24)).unwrap()), llama_turn(&mut context, 1024, 64)]).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_reference_workload_keeps_to_6_gib_with_identical_logits() {
+    let expected = reference_rounds(&gpu(), 1).remove(0);
+    let gpu = builder().budget(6 * GIB).build().unwrap();
+    let (rounds, peak) = card::peak_during(&gpu, || reference_rounds(&gpu, 20));
+    println!("the driver's peak was {} MiB", peak / MIB);
+    assert!(peak <= 6 * GIB && rounds.iter().all(|round| *round == expected));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn logits_repeat_over_500_rounds_of_three_models_with_random_budgets_and_orders() {
+    let (gpu, mut random) = (gpu(), fastrand::Rng::with_seed(7));
+    let mut whisper = load_whisper(&gpu, synthetic("whisper-medium"));
+    let mut contexts = ["llama-1b", "moe-1b"].map(|name| with_history(&gpu, name));
+    let mut window = whisper.window(&recording("turn-1")).unwrap();
+    let mut run = |model: usize| match contexts.get_mut(model) {
+        Some(context) => llama_turn(context, 1024, 3),
+        None => bits(window.logits_after(&tokens(3)).unwrap()),
+    };
+    let (expected, mut order) = ([0, 1, 2].map(&mut run), [0, 1, 2]);
+    for round in 0..500 {
+        gpu.set_budget(random.u64(2800..5500) * MIB).unwrap();
+        random.shuffle(&mut order);
+        for model in order {
+            assert!(run(model) == expected[model], "round {round}, model {model}");
+        }
+    }
+}
+
+/// Counts the kernels whose shared memory limit is raised.
+struct RaisedLimits(Arc<AtomicUsize>);
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for RaisedLimits {
+    fn on_event(&self, event: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+            self.0.fetch_add(format!("{value:?}").contains("raised the shared memory limit").into(), Ordering::Relaxed);
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn fifty_cycles_of_release_leak_nothing_and_set_each_attribute_again() {
+    let raised = Arc::new(AtomicUsize::new(0));
+    tracing_subscriber::registry().with(RaisedLimits(Arc::clone(&raised))).init();
+    let models = Models { whisper: synthetic("whisper-tiny"), llm: synthetic("llama-1b"), context: 1024 };
+    for flash_attention in [true, false] {
+        let mut cycles = Vec::new();
+        run_cycles(&gpu(), &models, flash_attention, 50, |_| {
+            let [descriptors, threads] =
+                ["fd", "task"].map(|folder| fs::read_dir(format!("/proc/self/{folder}")).unwrap().count());
+            let pages: u64 =
+                fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap();
+            cycles.push((raised.swap(0, Ordering::Relaxed), descriptors, threads, pages * 4096 / MIB));
+        });
+        let (early, last) = (cycles[9], cycles[49]);
+        println!("attributes, descriptors, threads and MiB of RAM: {early:?} after 10 cycles, {last:?} after 50");
+        assert!(cycles.iter().all(|cycle| cycle.0 > 0 && cycle.0 == cycles[0].0), "{cycles:?}");
+        assert!(last.1 <= early.1 && last.2 <= early.2 + 1 && last.3 <= early.3 + 32, "{cycles:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn estimates_bound_the_drivers_peak() {
+    use CacheType::{F16, Q8_0};
+    let mut misses = Vec::new();
+    let mut check = |case: String, totals: Totals| {
+        let [buffers, estimated, measured] =
+            [totals.buffers, totals.estimated, totals.measured].map(|bytes| bytes / MIB);
+        println!("| {case} | {buffers} | {estimated} | {measured} |");
+        misses.extend((!totals.is_within((totals.measured / 20).max(256 * MIB))).then_some(case));
+    };
+    let cases = [
+        ("llama-8b", None, 4096, F16, true),
+        ("llama-8b", None, 32_768, Q8_0, true),
+        ("llama-8b", None, 8192, F16, false),
+        ("llama-8b", Some(16), 512, F16, true),
+        ("llama-8b", Some(0), 512, F16, true),
+        ("llama-1b", None, 512, F16, true),
+        ("window-1b", None, 32_768, F16, true),
+        ("window-1b", Some(8), 2048, Q8_0, true),
+        ("moe-1b", None, 4096, F16, false),
+        ("moe-1b", Some(0), 2048, Q8_0, true),
+        ("recurrent-1b", None, 4096, F16, true),
+        ("recurrent-1b", Some(8), 512, F16, false),
+    ];
+    for (name, gpu_layers, size, cache_type, flash) in cases {
+        let context = ContextOptions { cache_type, flash_attention: Some(flash), ..sized(size) };
+        let totals = llama_totals(&synthetic(name), &LlamaOptions { gpu_layers }, &context, size as usize);
+        check(
+            format!(
+                "{name} | {} | {size} | {cache_type:?} | {flash}",
+                gpu_layers.map_or("all".to_owned(), |count| count.to_string())
+            ),
+            totals,
+        );
+    }
+    for (size, flash_attention) in
+        [("tiny", true), ("base", false), ("small", true), ("medium", true), ("large", true), ("large", false)]
+    {
+        let totals =
+            whisper_totals(&synthetic(&format!("whisper-{size}")), &WhisperOptions { flash_attention, threads: None });
+        check(format!("whisper-{size} | all | | F16 | {flash_attention}"), totals);
+    }
+    assert!(misses.is_empty(), "{misses:?}");
+}
+
+fn fitted(gpu: &Gpu) -> ggml_safe::Plan {
+    Llama::fit(gpu, synthetic("llama-8b"), &LlamaOptions::default(), &ContextOptions::default()).unwrap()
+}
+
+/// Reads a long prompt and generates, after a transcription if there is a whisper.
+fn assert_plan_runs(gpu: &Gpu, whisper: Option<&str>) -> ggml_safe::Plan {
+    let (plan, budget) = (fitted(gpu), gpu.status().budget);
+    let ((), peak) = card::peak_during(gpu, || {
+        let mut whisper = whisper.map(|name| load_whisper(gpu, synthetic(name)));
+        let llama = Llama::load(gpu, synthetic("llama-8b"), plan.model.clone()).unwrap();
+        let mut context = llama.context(plan.context.clone()).unwrap();
+        context.evaluate(&tokens(480)).unwrap();
+        assert!(context.footprint().resident > 0, "the prompt did not visit the GPU");
+        let [first, second] = [(); 2].map(|()| {
+            whisper.iter_mut().for_each(|whisper| drop(whisper.transcribe(&recording("turn-1")).unwrap()));
+            llama_turn(&mut context, 460, 2)
+        });
+        assert!(first == second);
+    });
+    println!(
+        "{} MiB: {:?} layers, batch {:?}, peak {} MiB",
+        budget / MIB,
+        plan.model.gpu_layers,
+        plan.context.batch,
+        peak / MIB
+    );
+    assert!(peak <= budget);
+    plan
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn fit_uses_all_of_6_gib_and_nearly_all_of_4() {
+    let gpu = builder().budget(6 * GIB).build().unwrap();
+    assert_eq!(fitted(&gpu).model.gpu_layers, Some(33));
+    let whisper = Whisper::estimate(&gpu, synthetic("whisper-large"), &WhisperOptions::default()).unwrap();
+    assert!(whisper.device.total() + gpu.status().reserved <= 6 * GIB);
+    drop(gpu);
+
+    let gpu = builder().budget(4 * GIB).build().unwrap();
+    let plan = assert_plan_runs(&gpu, None);
+    let more = LlamaOptions { gpu_layers: plan.model.gpu_layers.map(|layers| layers + 3) };
+    let run =
+        || Llama::load(&gpu, synthetic("llama-8b"), more)?.context(plan.context)?.evaluate(&tokens(4096)).map(drop);
+    assert_fails!(run(), Error::OverBudget { .. });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_8b_model_answers_within_1_gib_and_takes_turns_within_2() {
+    for is_paged in [true, false] {
+        assert_plan_runs(&support::builder().budget(GIB).virtual_memory(is_paged).build().unwrap(), None);
+    }
+    assert_plan_runs(&builder().budget(2 * GIB).build().unwrap(), Some("whisper-small"));
+}

@@ -1,0 +1,96 @@
+//! What whisper hears in recordings as people have them.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::process::Command;
+
+use ggml_safe::TranscribeOptions;
+
+use super::words;
+use crate::command::with_input;
+use crate::support::{self, audio, command, gpu, json_lines, load_whisper, printed, samples};
+
+const QUESTION: &str = "what is my favorite color";
+const SECOND: usize = 16_000;
+
+fn transcribe() -> Command {
+    let mut transcribe = command("transcribe");
+    transcribe.args(["--device", &support::device().to_string(), "--whisper"]).arg(super::whisper());
+    transcribe
+}
+
+fn files_in(folder: &str) -> Vec<std::path::PathBuf> {
+    fs::read_dir(format!("tests/data/audio/{folder}")).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn every_form_of_one_utterance_gives_the_same_words() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut files, misnamed) = (files_in("speech"), folder.path().join("ma café note.WAV"));
+    fs::copy("tests/data/audio/speech/opus.webm", &misnamed).unwrap();
+    files.push(misnamed);
+    let results = json_lines(transcribe().args(["--format", "json"]).args(&files));
+    assert_eq!(results.len(), files.len());
+    for result in results {
+        assert_eq!(
+            (&*words(result["transcript"].as_str().unwrap()), &result["language"]),
+            (QUESTION, &"en".into()),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+fn a_piped_recording_becomes_subtitles() {
+    let piped = fs::read("tests/data/audio/speech/piped-sox.wav").unwrap();
+    for (format, start) in [("srt", "1\n00:00:00,000 --> 00:00:0"), ("vtt", "WEBVTT\n\n00:00:00.000 --> 00:00:0")] {
+        let text = printed(with_input(transcribe().args(["--format", format, "-"]), &piped));
+        assert!(text.starts_with(start) && words(&text).contains(QUESTION), "{text}");
+    }
+    let empty = files_in("empty");
+    assert_eq!(printed(transcribe().args(&empty).output().unwrap()), "\n".repeat(empty.len()));
+}
+
+#[test]
+fn silence_noise_and_clicks_add_no_words_and_a_short_word_is_heard() {
+    let mut whisper = load_whisper(&gpu(), super::whisper());
+    let mut hear = |parts: &[&[f32]]| words(whisper.transcribe(&audio(&parts.concat())).unwrap().text());
+    let (mut random, mut level) = (fastrand::Rng::with_seed(1), 0.0);
+    // Rumble, hiss and mains hum.
+    let mut room_tone = |index: usize| {
+        level = 0.98 * level + 0.004 * (random.f32() - 0.5);
+        level + 0.002 * (random.f32() - 0.5) + 0.003 * (index as f32 * 0.0196).sin()
+    };
+    let room: Vec<_> = (0..40 * SECOND).map(&mut room_tone).collect();
+    let swelling: Vec<_> = room[..8 * SECOND]
+        .iter()
+        .zip(0..)
+        .map(|(sample, index)| sample * (2.0 + (index as f32 / 9000.0).sin()))
+        .collect();
+    let (silence, click, question) = (vec![0.0; 40 * SECOND], [0.8, -0.8].repeat(400), samples("turn-2"));
+
+    assert_eq!([hear(&[&silence]), hear(&[&room]), hear(&[&swelling]), hear(&[&click])], ["", "", "", ""]);
+    assert_eq!(hear(&[&room[..SECOND], &click, &room[..SECOND]]), "");
+    assert_eq!(hear(&[&silence[..SECOND], &room[..3 * SECOND]]), "");
+    assert_eq!(hear(&[&samples("word")]), "yes");
+    assert_eq!([hear(&[&question, &silence]), hear(&[&question, &room]), hear(&[&silence, &question])], [QUESTION; 3]);
+    assert_eq!(hear(&[&question.iter().map(|sample| sample / 100.0).collect::<Vec<_>>()]), QUESTION);
+}
+
+#[test]
+fn a_long_recording_has_progress_and_segments_in_their_places() {
+    let mut whisper = load_whisper(&gpu(), super::whisper());
+    let recording = audio(&[samples("turn-2"), vec![0.0; 68 * SECOND], samples("turn-3")].concat());
+    let (options, mut seen) = (
+        TranscribeOptions { beams: Some(2), prompt: Some("Colors.".to_owned()), ..TranscribeOptions::default() },
+        Vec::new(),
+    );
+    let progress = |done| {
+        seen.push(done);
+        ControlFlow::Continue(())
+    };
+    let transcript = whisper.transcribe_with(&recording, &options, progress).unwrap();
+    assert!(seen.is_sorted() && seen.last() > Some(&0.5), "{seen:?}");
+    assert_eq!(words(transcript.text()), format!("{QUESTION} can you name a fruit with the same color"));
+    assert!(transcript.segments().last().unwrap().end.as_secs() >= 70, "{transcript:?}");
+}
