@@ -54,7 +54,7 @@ fn provenance() -> String {
 
 fn main() -> ExitCode {
     let Arguments { command, log } = Arguments::parse();
-    let logger = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    let logger = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(io::stderr);
     tracing_subscriber::registry().with(logger).with(Targets::new().with_target("ggml", log)).init();
 
     let Err(error) = command.run() else {

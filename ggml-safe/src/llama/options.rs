@@ -54,6 +54,9 @@ impl ContextOptions {
         if batch == 0 {
             return Err(Error::InvalidArgument("the batch size must be at least 1".to_owned()));
         }
+        if self.cache_type != CacheType::F16 && self.flash_attention == Some(false) {
+            return Err(Error::InvalidArgument("a quantised cache needs flash attention".to_owned()));
+        }
         let cache_type = match self.cache_type {
             CacheType::F16 => sys::GGML_TYPE_F16,
             CacheType::Q8_0 => sys::GGML_TYPE_Q8_0,

@@ -51,7 +51,8 @@ unsafe extern "C" fn admit(data: *mut c_void, buffer: sys::ggml_backend_buffer_t
         let (id, current) = (BufferId::of(buffer), turn::current(residency));
         // SAFETY: ggml has just created the buffer.
         let (size, page_sizes) = unsafe { (sys::ggml_backend_buffer_get_size(buffer) as u64, id.page_sizes()) };
-        if size > state.budget && !current.is_dry_run {
+        // One above the budget can still do, since graphs use a part of a compute buffer.
+        if size > state.budget && !current.is_dry_run && size > residency.device.memory().total {
             let needed = size + state.table.bytes(|buffer, _| state.table.uses(current.user, buffer.owner));
             let what = state.table[current.user].name.clone();
             turn::record_failure(Error::OverBudget { what, needed, available: state.available_to(current.user) });

@@ -10,6 +10,7 @@ use super::noise::Noise;
 
 const TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n\
                         {% endfor %}<|im_start|>assistant\n";
+const NON_WORDS: usize = 5 + 256;
 const EXPERTS: usize = 8;
 /// Each expert's share of the dense model's hidden layer.
 const EXPERT_FRACTION: usize = 4;
@@ -72,6 +73,12 @@ impl Model {
             let count = tensor.shape.iter().product();
             match &*tensor.name {
                 name if name.ends_with("norm.weight") => noise.gains(count),
+                // With logits of zero for the control tokens and bytes, a reply is words and never ends.
+                "output.weight" => {
+                    let mut bytes = noise.weights(count, tensor.dtype)?;
+                    bytes[..NON_WORDS * tensor.dtype.row_size(self.width)?].fill(0);
+                    Ok(bytes)
+                }
                 // Negative, so that the state decays.
                 name if name.ends_with("ssm_a") => Ok(F32.quantize(&noise.values(count, -1.0, 0.2))?),
                 _ => noise.weights(count, tensor.dtype),

@@ -24,7 +24,8 @@ const POSITION_SCALE: f32 = 30.0;
 
 pub(super) fn sizes(name: &str) -> Option<Sizes> {
     let (width, layers) = match name {
-        "toy" => (64, 2),
+        // whisper.cpp takes two layers for a distilled model, which has no timestamps.
+        "toy" => (64, 3),
         "tiny" => (384, 4),
         "base" => (512, 6),
         "small" => (768, 12),

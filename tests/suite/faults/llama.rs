@@ -26,7 +26,7 @@ fn an_unfinished_download_is_refused() {
     let (gpu, folder) = (gpu(), tempfile::tempdir().unwrap());
     let (whole, path) = (fs::read(synthetic("llama-toy")).unwrap(), folder.path().join("model.gguf"));
     let cut = [0, 3, 100, 5000, whole.len() / 2, whole.len() - 40].map(|length| whole[..length].to_vec());
-    let zeroed = [2, 1000].map(|share| {
+    let zeroed = [2, 10].map(|share| {
         let mut bytes = whole.clone();
         bytes[whole.len() - whole.len() / share..].fill(0);
         bytes

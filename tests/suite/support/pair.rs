@@ -35,9 +35,9 @@ impl std::fmt::Debug for Exchange {
 }
 
 impl Models {
-    /// The context makes the two about equal in size.
+    /// The context makes the language model the larger, so that its turn leaves nothing of whisper.
     pub fn toys() -> Self {
-        Self { whisper: synthetic("whisper-toy"), llm: synthetic("llama-toy"), context: 4096 }
+        Self { whisper: synthetic("whisper-toy"), llm: synthetic("llama-toy"), context: 32_768 }
     }
 
     pub fn load_chat(&self, gpu: &Gpu) -> Result<Chat> {
