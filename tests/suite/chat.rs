@@ -40,12 +40,12 @@ fn what_the_user_says_stays_text() {
 
 #[test]
 fn a_long_conversation_keeps_its_system_prompt_and_drops_its_oldest_turns() {
-    let mut chat = start(ChatOptions { system: Some("RULES".to_owned()), ..options(400) }).unwrap();
-    let dropped: Vec<_> = (0..12).map(|turn| say(&mut chat, &format!("turn{turn}.")).dropped_messages).collect();
-    assert!(dropped[0] == 0 && dropped[11] > 0 && dropped.is_sorted(), "{dropped:?}");
+    let mut chat = start(ChatOptions { system: Some("RULES".to_owned()), ..options(256) }).unwrap();
+    let dropped: Vec<_> = (0..20).map(|turn| say(&mut chat, &format!("turn{turn}.")).dropped_messages).collect();
+    assert!(dropped[0] == 0 && dropped[19] > 0 && dropped.is_sorted(), "{dropped:?}");
     let seen = seen(&chat);
-    assert!(seen.contains("RULES") && seen.contains("turn11.") && !seen.contains("turn0."), "{seen}");
-    assert_eq!(chat.messages().len(), 25);
+    assert!(seen.contains("RULES") && seen.contains("turn19.") && !seen.contains("turn0."), "{seen}");
+    assert_eq!(chat.messages().len(), 41);
 }
 
 #[test]

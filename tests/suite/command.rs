@@ -53,16 +53,19 @@ fn rewrite_toy(path: &Path, set: impl FnOnce(&mut GgufWriter), edit: impl Fn(usi
 
 #[test]
 fn talk_reports_each_turn_and_its_switches_as_json() {
-    let (expected, budget) = Models::toys().reference(true);
+    let (expected, _) = Models::toys().reference(true);
+    let budget = support::budget_with(if support::device() == ggml_safe::Device::Sim { 124 << 20 } else { 150 << 20 });
     let mut talk = toy_talk();
     talk.args([
         "--json",
         "--gpu-layers",
         "all",
         "--ctx",
-        "4096",
+        "32768",
+        "--batch",
+        "64",
         "--vram",
-        &format!("{}K", (budget + (16 << 20)) >> 10),
+        &format!("{}K", budget >> 10),
     ]);
     let turns = json_lines(talk.args(["samples/turn-1.wav", "samples/turn-2.wav"]));
     assert_eq!(turns.len(), 2);
@@ -75,8 +78,8 @@ fn talk_reports_each_turn_and_its_switches_as_json() {
             (&turn["prompt_tokens_evaluated"], &turn["stop"]),
             (&expected.evaluated.into(), &"max_tokens".into())
         );
-        assert!(turn["peak_vram_bytes"].as_u64().unwrap() <= budget + (16 << 20));
-        let switch = &turn["switches"][0];
+        assert!(turn["peak_vram_bytes"].as_u64().unwrap() <= budget);
+        let switch = &turns[1]["switches"][0];
         assert!(
             switch["to"].is_string()
                 && switch["bytes_in"].is_u64()

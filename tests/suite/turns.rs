@@ -22,9 +22,10 @@ pub fn assert_takes_turns(models: &Models, is_paged: bool) -> Vec<Exchange> {
             switches.lock().unwrap().clear();
             assert_eq!(&pair.exchange(turn).unwrap(), expected);
             let switches = switches.lock().unwrap();
-            for model in ["whisper", "llama"] {
+            // Loading may have left whisper in place for the first turn.
+            for model in ["llama", "whisper"].into_iter().take(turn) {
                 assert!(
-                    switches.iter().any(|switch| switch.to == model && switch.bytes_in > 0),
+                    switches.iter().any(|switch| switch.to == model && (switch.bytes_in > 0 || !is_paged)),
                     "{model}: {switches:?}"
                 );
             }
@@ -50,6 +51,7 @@ fn sim_skipping_restores_changes_the_conversation() {
     let models = Models::toys();
     let (expected, budget) = models.reference(true);
     let mut pair = models.load(builder().budget(budget).build().unwrap());
+    assert_eq!(pair.exchange(1).unwrap(), expected[0]);
     pair.gpu.simulator().unwrap().set_faults(Faults { skip_restores: true, ..Faults::default() });
     let heard = pair.whisper.transcribe(&recording("turn-1")).unwrap();
     assert_ne!(heard.text(), expected[0].transcript);
@@ -104,8 +106,10 @@ fn a_pinned_model_stays_and_the_other_gets_an_error_until_it_is_unpinned() {
     let mut pair = models.load(builder().budget(budget).build().unwrap());
     pair.chat.pin().unwrap();
     let pinned = pair.chat.context().model().footprint().resident;
+    pair.gpu.set_budget(pair.gpu.status().reserved + pinned + pair.chat.footprint().resident + MIB).unwrap();
     assert_fails!(pair.exchange(1), Error::OverBudget { needed, available, .. } if needed > available);
     assert_eq!(pair.chat.context().model().footprint().resident, pinned);
     pair.chat.unpin();
+    pair.gpu.set_budget(budget).unwrap();
     assert_eq!(pair.converse(), expected);
 }

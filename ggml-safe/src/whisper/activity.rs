@@ -27,12 +27,13 @@ impl Activity {
         let power =
             |frame: &[f32]| frame.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f32>() / frame.len() as f32;
         let powers: Vec<_> = samples.chunks_exact(FRAME_SAMPLES).map(power).collect();
-        if powers.is_empty() {
+        // Recorders often start with zeros, which say nothing of the room.
+        let mut audible: Vec<_> = powers.iter().copied().filter(|&power| power > QUIETEST).collect();
+        if audible.is_empty() {
             return Self(Vec::new());
         }
-        let rank = (powers.len() as f32 * BACKGROUND_QUANTILE) as usize;
-        let background = *powers.clone().select_nth_unstable_by(rank, f32::total_cmp).1;
-        let threshold = QUIETEST.max(background * ABOVE_BACKGROUND);
+        let rank = (audible.len() as f32 * BACKGROUND_QUANTILE) as usize;
+        let threshold = *audible.select_nth_unstable_by(rank, f32::total_cmp).1 * ABOVE_BACKGROUND;
         Self(powers.iter().zip(0..).filter(|(power, _)| **power > threshold).map(|(_, index)| FRAME * index).collect())
     }
 

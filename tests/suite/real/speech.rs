@@ -80,7 +80,7 @@ fn silence_noise_and_clicks_add_no_words_and_a_short_word_is_heard() {
 #[test]
 fn a_long_recording_has_progress_and_segments_in_their_places() {
     let mut whisper = load_whisper(&gpu(), super::whisper());
-    let recording = audio(&[samples("turn-2"), vec![0.0; 68 * SECOND], samples("turn-3")].concat());
+    let recording = audio(&[samples("turn-2"), vec![0.0; 68 * SECOND], samples("turn-1")].concat());
     let (options, mut seen) = (
         TranscribeOptions { beams: Some(2), prompt: Some("Colors.".to_owned()), ..TranscribeOptions::default() },
         Vec::new(),
@@ -91,6 +91,6 @@ fn a_long_recording_has_progress_and_segments_in_their_places() {
     };
     let transcript = whisper.transcribe_with(&recording, &options, progress).unwrap();
     assert!(seen.is_sorted() && seen.last() > Some(&0.5), "{seen:?}");
-    assert_eq!(words(transcript.text()), format!("{QUESTION} can you name a fruit with the same color"));
+    assert_eq!(words(transcript.text()), format!("{QUESTION} my favorite color is green please remember it"));
     assert!(transcript.segments().last().unwrap().end.as_secs() >= 70, "{transcript:?}");
 }

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use ggml_safe::{Chat, ChatOptions, Gpu, Llama, LlamaOptions, Resident, Result, Sampling, Whisper, WhisperOptions};
+use ggml_safe::{
+    Chat, ChatOptions, Gpu, Llama, LlamaOptions, MIB, Resident, Result, Sampling, Whisper, WhisperOptions,
+};
 
-use super::{bits, budget_with, gpu, recording, sized, synthetic};
+use super::{bits, budget_with, builder, recording, sized, synthetic};
 
 pub struct Models {
     pub whisper: PathBuf,
@@ -55,13 +57,13 @@ impl Models {
         Pair { whisper, chat: self.load_chat(&gpu).unwrap(), gpu }
     }
 
-    /// The conversation with no budget, and a budget in which only one model fits.
+    /// The conversation with room for both, and a budget in which only one model fits.
     pub fn reference(&self, is_paged: bool) -> (Vec<Exchange>, u64) {
-        let mut pair =
-            self.load(if is_paged { gpu() } else { super::builder().virtual_memory(false).build().unwrap() });
+        // Roomy, and small enough for the smallest pages.
+        let mut pair = self.load(builder().budget(budget_with(450 * MIB)).virtual_memory(is_paged).build().unwrap());
         let exchanges = pair.converse();
         let llama = pair.chat.footprint().resident + pair.chat.context().model().footprint().resident;
-        let room = llama.max(pair.whisper.footprint().resident) + 2 * ggml_safe::MIB;
+        let room = llama.max(pair.whisper.footprint().resident) + 2 * MIB;
         drop(pair);
         (exchanges, budget_with(room))
     }
