@@ -14,6 +14,7 @@ pub static HOOKS: sys::ggml_backend_paging_hooks = sys::ggml_backend_paging_hook
     will_write: Some(will_write),
     require: Some(require),
     wait: Some(wait),
+    will_take: Some(will_take),
     retire: Some(retire),
 };
 
@@ -158,6 +159,14 @@ unsafe extern "C" fn wait(
             status(residency.wait_for_pages(state, turn::current(residency).user, &pages))
         })
     }
+}
+
+unsafe extern "C" fn will_take(data: *mut c_void, size: usize) {
+    let body = |residency: &Residency, state: &mut Locked<'_>| {
+        state.overhead.announce(turn::current(residency).user, size as u64);
+    };
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, (), body) }
 }
 
 unsafe extern "C" fn retire(data: *mut c_void, backend: sys::ggml_backend_t) {

@@ -44,7 +44,7 @@ impl Residency {
         };
         let before = std::mem::replace(&mut state.table[page].place, during);
         let (size, contents) = (state.table[page].size, state.table[page].contents);
-        state.moves_started += 1;
+        state.changes += 1;
 
         let started = Instant::now();
         // SAFETY: freeing a buffer waits for its moves. Only pages with no lease are saved or
@@ -72,9 +72,9 @@ impl Residency {
 
     fn measure(&self, state: &mut Locked<'_>) {
         state.measurement_due = false;
-        let (moves_before, pages) = (state.moves_started, state.table.charged());
+        let (changes_before, pages) = (state.changes, state.table.charged());
         let used = Locked::unlocked(state, || self.device.process_memory());
-        if (state.moves_started, state.table.charged(), state.power) == (moves_before, pages, Power::Awake)
+        if (state.changes, state.table.charged(), state.power) == (changes_before, pages, Power::Awake)
             && !state.releasing
         {
             state.overhead.record(used.map(|used| used.saturating_sub(pages)));

@@ -66,7 +66,8 @@ impl Residency {
             if !was_reset {
                 return Err(Error::Engine(format!("{} is still in use through ggml-sys", self.device.name())));
             }
-            (state.power, state.overhead.current, state.peak_pages) = (Power::Asleep, 0, 0);
+            (state.power, state.peak_pages) = (Power::Asleep, 0);
+            state.overhead.record_sleep();
             tracing::info!(device = self.device.name(), "released");
             Ok(())
         })

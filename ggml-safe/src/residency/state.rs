@@ -40,8 +40,8 @@ pub struct State {
     pub chores: VecDeque<(Action, PageId)>,
     pub chore_failure: Option<Failure>,
     pub measurement_due: bool,
-    /// Counts started moves, so that a measurement can tell whether it raced with one.
-    pub moves_started: u64,
+    /// Counts started moves and dropped owners, so that a measurement can tell whether it raced with one.
+    pub changes: u64,
     pub peak: u64,
     /// The most in pages since the latest measurement.
     pub peak_pages: u64,
@@ -67,7 +67,7 @@ impl State {
             chores: VecDeque::new(),
             chore_failure: None,
             measurement_due: false,
-            moves_started: 0,
+            changes: 0,
             peak: 0,
             peak_pages: 0,
             releasing: false,

@@ -213,6 +213,8 @@ impl Drop for Owner {
             state.prefetch.take_if(|list| list.user == self.id);
             state.handover.take_if(|list| list.user == self.id);
             state.table.owners.remove(&self.id);
+            state.overhead.forget(self.id);
+            state.changes += 1;
         });
     }
 }

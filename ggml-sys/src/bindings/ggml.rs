@@ -760,6 +760,9 @@ pub struct ggml_backend_paging_hooks {
             n_uses: usize,
         ) -> ggml_status,
     >,
+    pub will_take: ::std::option::Option<
+        unsafe extern "C" fn(user_data: *mut ::std::os::raw::c_void, size: usize),
+    >,
     pub retire: ::std::option::Option<
         unsafe extern "C" fn(
             user_data: *mut ::std::os::raw::c_void,
