@@ -77,6 +77,8 @@ impl Residency {
         if (state.changes, state.table.charged(), state.power) == (changes_before, pages, Power::Awake)
             && !state.releasing
         {
+            // Pages that made way for an announced allocation never stood beside it.
+            state.peak_pages = state.peak_pages.min(state.usable()).max(pages);
             state.overhead.record(used.map(|used| used.saturating_sub(pages)));
             state.record_peak();
             state.peak_pages = pages;
