@@ -14,3 +14,8 @@ fi
 # One at a time, since a test takes all that the card holds to be its own.
 bin/suite --test-threads 1 --include-ignored --nocapture "${skipped[@]}" "$@"
 bin/park "$(bin/ggml-turns pull synthetic:llama-toy)"
+
+if command -v compute-sanitizer > /dev/null; then
+    compute-sanitizer --tool memcheck --target-processes application-only --error-exitcode 1 \
+        bin/suite --exact offload::a_partly_offloaded_model_takes_turns_and_survives_release
+fi

@@ -11,7 +11,7 @@ use crate::status::{Status, Switch};
 use crate::{MIB, Result};
 
 /// See "What the budget covers" in docs/memory.md for the measurements behind these.
-const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 176 * MIB, margin: 32 * MIB };
+const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 192 * MIB, margin: 32 * MIB };
 
 type SwitchObserver = Box<dyn Fn(&Switch) + Send + Sync>;
 

@@ -63,7 +63,13 @@ fn build_shim(staged: &Path, sanitizer: Option<&str>) {
         ["llama.cpp/ggml/include", "llama.cpp/ggml/src", "llama.cpp/include", "llama.cpp/src", "whisper.cpp/include"]
             .map(|folder| staged.join(folder)),
     );
-    let files = [("exception", true), ("sim", cfg!(feature = "sim")), ("llama-shim", LLAMA), ("whisper-shim", WHISPER)];
+    let files = [
+        ("exception", true),
+        ("ggml-shim", true),
+        ("sim", cfg!(feature = "sim")),
+        ("llama-shim", LLAMA),
+        ("whisper-shim", WHISPER),
+    ];
     for (name, wanted) in files {
         if wanted {
             shim.file(format!("native/{name}.cpp"));

@@ -23,7 +23,3 @@ const char * ggml_sys_take_exception(void) {
     caught = false;
     return result;
 }
-
-enum ggml_status try_ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * graph) {
-    return guarded([&] { return ggml_backend_graph_compute(backend, graph); });
-}

@@ -3,16 +3,12 @@
 // C++ exceptions must not reach Rust. A function named try_X calls X, and if that throws, it keeps the message
 // for ggml_sys_take_exception and returns zero, NULL or false.
 
-#include "ggml-backend.h"
-
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 // The message of the exception that this thread caught since the last call, or NULL. Valid until it catches another.
 const char * ggml_sys_take_exception(void);
-
-enum ggml_status try_ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * graph);
 
 #ifdef __cplusplus
 }

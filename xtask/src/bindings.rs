@@ -18,6 +18,7 @@ const FILES: [(&str, &[&str]); 4] = [
             "ggml-paging.h",
             "gguf.h",
             "exception.h",
+            "ggml-shim.h",
         ],
     ),
     ("llama", &["llama.h", "llama-shim.h"]),

@@ -144,6 +144,7 @@ impl Engine {
             if owner.available().is_none() && needed > available {
                 return Err(Error::OutOfHostMemory { needed, available });
             }
+            sys::ggml_sys_freeze_graph(graph);
             Ok(engine)
         }
     }

@@ -222,6 +222,8 @@ impl State {
         let Some(&index) = impatient.or(youngest).filter(|_| !table.is_moving()) else {
             return false;
         };
+        let (user, gave_way) = (table.leases[index].user, impatient.is_none() && stuck.len() > 1);
+        self.table[user].gave_way |= gave_way;
         self.table.leases[index].failure = Some(Failure::NoRoom);
         true
     }

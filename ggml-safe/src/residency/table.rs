@@ -105,6 +105,8 @@ pub struct Owner {
     pub next: Option<OwnerId>,
     /// Whether its latest call came straight after another of its own.
     pub repeats: bool,
+    /// Whether its latest graph gave way to another thread's, when both grew and did not fit together.
+    pub gave_way: bool,
     pub traffic: Traffic,
 }
 

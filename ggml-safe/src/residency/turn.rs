@@ -98,14 +98,18 @@ impl Owner {
 
     /// Runs native calls that compute, after [`Turn::start`].
     ///
-    /// If the device runs out of memory, everyone else is evicted and `call` runs once more. It
-    /// must synchronize its backends before it returns.
+    /// If the device runs out of memory, everyone else is evicted and `call` runs once more, as
+    /// it does after giving way to another thread. It must synchronize its backends before it returns.
     pub(crate) fn take_turn<T>(&self, mut call: impl FnMut(&Turn<'_>) -> Result<T>) -> Result<T> {
         self.visit(|turn| {
             turn.start();
-            match call(turn) {
-                Err(Error::OutOfDeviceMemory { .. }) if self.evict_others() => call(turn),
-                result => result,
+            let mut may_evict = true;
+            loop {
+                match call(turn) {
+                    Err(Error::OverBudget { .. } | Error::OutOfDeviceMemory { .. }) if self.gave_way() => {}
+                    Err(Error::OutOfDeviceMemory { .. }) if may_evict && self.evict_others() => may_evict = false,
+                    result => return result,
+                }
             }
         })
     }
@@ -145,6 +149,10 @@ impl Owner {
     /// The budget, less the device's context and pinned others. `None` on the CPU.
     pub(crate) fn available(&self) -> Option<u64> {
         self.locked(|_, state| state.available_to(self.id))
+    }
+
+    fn gave_way(&self) -> bool {
+        self.locked(|_, state| std::mem::take(&mut state.table[self.id].gave_way)).unwrap_or(false)
     }
 
     fn evict_others(&self) -> bool {

@@ -3406,4 +3406,5 @@ unsafe extern "C" {
         backend: ggml_backend_t,
         graph: *mut ggml_cgraph,
     ) -> ggml_status;
+    pub fn ggml_sys_freeze_graph(graph: *mut ggml_cgraph);
 }

@@ -63,9 +63,8 @@ impl Models {
         let mut pair = self.load(builder().budget(budget_with(450 * MIB)).virtual_memory(is_paged).build().unwrap());
         let exchanges = pair.converse();
         let llama = pair.chat.footprint().resident + pair.chat.context().model().footprint().resident;
-        let room = llama.max(pair.whisper.footprint().resident) + 2 * MIB;
-        drop(pair);
-        (exchanges, budget_with(room))
+        let room = llama.max(pair.whisper.footprint().resident) + 4 * MIB;
+        (exchanges, pair.gpu.status().reserved + room)
     }
 }
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ggml-backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// See exception.h.
+enum ggml_status try_ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * graph);
+
+// Promises that an allocated graph will not change, so that backends need not compare it at each run.
+void ggml_sys_freeze_graph(struct ggml_cgraph * graph);
+
+#ifdef __cplusplus
+}
+#endif
