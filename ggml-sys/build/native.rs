@@ -25,6 +25,8 @@ pub fn build(staged: &Path, out: &Path) -> Result<()> {
         .define("WHISPER_TREE", staged.join("whisper.cpp"))
         .define("WITH_LLAMA", switch(LLAMA))
         .define("WITH_WHISPER", switch(WHISPER))
+        // See native/only-one-ggml.cpp.
+        .cflag("-Dggml_print_objects=ggml_turns_print_objects")
         // Lets ccache share objects between output folders.
         .env("CCACHE_BASEDIR", out)
         // Upstream would record the commit of whichever repository encloses the output folder.
@@ -66,6 +68,7 @@ fn build_shim(staged: &Path, sanitizer: Option<&str>) {
     let files = [
         ("exception", true),
         ("ggml-shim", true),
+        ("only-one-ggml", true),
         ("sim", cfg!(feature = "sim")),
         ("llama-shim", LLAMA),
         ("whisper-shim", WHISPER),
@@ -75,7 +78,7 @@ fn build_shim(staged: &Path, sanitizer: Option<&str>) {
             shim.file(format!("native/{name}.cpp"));
         }
     }
-    shim.compile("ggml-shim");
+    shim.link_lib_modifier("+whole-archive").compile("ggml-shim");
 }
 
 /// CMake lists the libraries by path, each before those that it needs.

@@ -48,6 +48,8 @@ pub fn write(staged: &Path, native: &Path, folder: &Path) -> Result<()> {
                 includes.iter().map(AsRef::as_ref).chain([native]).map(|path: &Path| format!("-I{}", path.display())),
             )
             .allowlist_file(format!(".*/({})", headers.join("|")))
+            // The build renames it.
+            .blocklist_function("ggml_print_objects")
             .allowlist_recursively(false)
             .parse_callbacks(Box::new(PlainData))
             .derive_default(false)

@@ -859,7 +859,6 @@ unsafe extern "C" {
         mode: *const ::std::os::raw::c_char,
     ) -> *mut FILE;
     pub fn ggml_print_object(obj: *const ggml_object);
-    pub fn ggml_print_objects(ctx: *const ggml_context);
     pub fn ggml_nelements(tensor: *const ggml_tensor) -> i64;
     pub fn ggml_nrows(tensor: *const ggml_tensor) -> i64;
     pub fn ggml_nbytes(tensor: *const ggml_tensor) -> usize;
