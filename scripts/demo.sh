@@ -6,10 +6,16 @@ source scripts/common.sh
 
 if cuda_toolkit > /dev/null && nvidia-smi --list-gpus > /dev/null 2>&1; then
     echo "Running on CUDA. The first build takes a while."
-    features=cuda device=cuda0 budget=1700M
+    features=cuda device=cuda0 room_mib=900
 else
     echo "No CUDA toolkit or no GPU: running on the simulated GPU, which computes on the CPU."
-    features=sim device=sim budget=860M
+    features=sim device=sim room_mib=800
 fi
-cargo run --release --features "$features" -- talk --device "$device" --vram "$budget" --ctx 1024 \
-    --temperature 0 --max-tokens 60 samples/turn-1.wav samples/turn-2.wav
+cargo build --release --features "$features"
+turns() { "${CARGO_TARGET_DIR:-target}/release/ggml-turns" "$1" --device "$device" "${@:2}"; }
+
+# The context's size differs between GPUs, and is known once there has been one.
+turns transcribe samples/word.wav > /dev/null
+context=$(turns estimate --json | sed 's/.*"context_bytes":\([0-9]*\).*/\1/')
+turns talk --vram "$((room_mib + (context >> 20)))M" --ctx 1024 --temperature 0 --max-tokens 60 \
+    --system "You are a friend of the user. Answer in one short sentence." samples/turn-1.wav samples/turn-2.wav
