@@ -23,6 +23,12 @@ pub fn memory() -> Memory {
     }
 }
 
+/// The system would grant more than there is, and end the process when it is touched.
+pub(crate) fn check_room(needed: u64) -> Result<()> {
+    let available = memory().free;
+    if needed > available { Err(Error::OutOfHostMemory { needed, available }) } else { Ok(()) }
+}
+
 /// The threads that can run at once, which honours affinity and a container's quota.
 pub(crate) fn parallelism() -> usize {
     static THREADS: Lazy<usize> = Lazy::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));

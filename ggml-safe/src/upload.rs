@@ -84,6 +84,9 @@ impl Upload {
             return Err(Error::invalid_file(&self.path, "the file ends before its tensors: download it again"));
         }
         self.refuse_zero_tail()?;
+        // SAFETY: `add`'s promise.
+        let is_in_ram = |placed: &&Placed| unsafe { sys::ggml_backend_buffer_page_size((*placed.tensor).buffer) } == 0;
+        host::check_room(self.tensors.iter().filter(is_in_ram).map(|placed| placed.size as u64).sum())?;
         // The order in which their pages are being mapped.
         // SAFETY: `add`'s promise.
         self.tensors.sort_by_key(|placed| unsafe { (*placed.tensor).data });

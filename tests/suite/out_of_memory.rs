@@ -1,7 +1,8 @@
 //! Running out of memory is an error that leaves everything usable.
 
+use ggml_safe::graph::Network;
 use ggml_safe::sim::Faults;
-use ggml_safe::{Error, Gpu, MIB, Resident, Result, Whisper, WhisperOptions};
+use ggml_safe::{DType, Device, Error, Gpu, MIB, Resident, Result, Whisper, WhisperOptions, host};
 
 use crate::assert_fails;
 use crate::support::card::Hog;
@@ -105,6 +106,14 @@ fn a_model_over_the_budget_is_refused_with_both_sizes() {
     assert_fails!(models.load_chat(&gpu), Error::OverBudget { needed, available, .. } if needed > available);
     assert_fails!(Whisper::load(&gpu, &models.whisper, WhisperOptions::default()), Error::OverBudget { .. });
     assert!(gpu.status().residents.is_empty());
+}
+
+#[test]
+fn what_would_not_fit_in_ram_is_refused_on_the_cpu() {
+    let cpu = Gpu::builder().device(Device::Cpu).build().unwrap();
+    let names: Vec<_> = (0..=host::memory().total >> 32).map(|index| index.to_string()).collect();
+    let tensors: Vec<_> = names.iter().map(|name| (&**name, DType::F32, &[1 << 30][..])).collect();
+    assert_fails!(Network::new(&cpu, "huge").buffer(&tensors), Error::OutOfHostMemory { .. });
 }
 
 #[test]

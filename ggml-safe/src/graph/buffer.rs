@@ -112,9 +112,8 @@ impl Network {
 
         let needed = entries.iter().map(|entry| entry.size as u64).sum();
         let out_of_ram = || Error::OutOfHostMemory { needed, available: host::memory().free };
-        // The system would grant it, and end the process when it is touched.
-        if self.owner().available().is_none() && needed > host::memory().free {
-            return Err(out_of_ram());
+        if self.owner().available().is_none() {
+            host::check_room(needed)?;
         }
         // SAFETY: the device is alive, and the arena's tensors have no data yet.
         let raw = unsafe {

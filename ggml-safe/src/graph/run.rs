@@ -139,10 +139,8 @@ impl Engine {
             if !sys::ggml_gallocr_alloc_graph(engine.allocator, graph) {
                 return Err(turn.failure().unwrap_or_else(|| Error::Engine(native::logged_error())));
             }
-            let (needed, available) =
-                (sys::ggml_gallocr_get_buffer_size(engine.allocator, 0) as u64, host::memory().free);
-            if owner.available().is_none() && needed > available {
-                return Err(Error::OutOfHostMemory { needed, available });
+            if owner.available().is_none() {
+                host::check_room(sys::ggml_gallocr_get_buffer_size(engine.allocator, 0) as u64)?;
             }
             sys::ggml_sys_freeze_graph(graph);
             Ok(engine)

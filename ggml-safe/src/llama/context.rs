@@ -7,10 +7,11 @@ use std::ptr::NonNull;
 use ggml_sys as sys;
 
 use super::cache::Cache;
+use super::options::DEFAULT_SIZE;
 use super::{Adapter, ContextOptions, Llama, Token};
 use crate::residency::Owner;
 use crate::resident::sealed::HasOwner;
-use crate::{Error, Result, native};
+use crate::{Error, Result, host, native};
 
 /// A sequence of tokens that a model has read, and what it predicts next.
 #[derive(Debug)]
@@ -39,6 +40,12 @@ impl Context {
         // SAFETY: the model is alive.
         if unsafe { sys::llama_model_has_encoder(model.as_ptr()) || sys::llama_model_is_diffusion(model.as_ptr()) } {
             return Err(Error::invalid_file(model.path(), "the model does not predict one token after another"));
+        }
+        // The cache of CPU layers is cleared as it is made. Up to the default size it is small beside the weights.
+        if params.n_ctx > DEFAULT_SIZE
+            && let Ok(estimate) = model.estimate_context(&options)
+        {
+            host::check_room(estimate.host.state)?;
         }
         let owner = model.owner().child("llama");
         let cache = owner.take_turn(|turn| {

@@ -108,8 +108,7 @@ impl Llama {
             }
             best
         };
-        let (needed, available) = (best.estimate.host.total(), host::memory().free);
-        if needed > available { Err(Error::OutOfHostMemory { needed, available }) } else { Ok(best) }
+        host::check_room(best.estimate.host.total()).map(|()| best)
     }
 }
 

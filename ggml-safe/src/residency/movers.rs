@@ -50,7 +50,7 @@ impl Residency {
         // SAFETY: freeing a buffer waits for its moves. Only pages with no lease are saved or
         // removed, and a later lease waits until its pages are `Resident`.
         let status = Locked::unlocked(state, || unsafe { page.perform(action) });
-        tracing::trace!(?action, size, micros = started.elapsed().as_micros(), status, "moved a page");
+        tracing::trace!(?action, ?page, size, micros = started.elapsed().as_micros(), status, "moved a page");
 
         state.table[page].place = if status == sys::GGML_STATUS_SUCCESS { after } else { before };
         match (status, action) {
