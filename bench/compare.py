@@ -133,18 +133,21 @@ def switching(options: argparse.Namespace) -> Figures:
 
 def shapes(options: argparse.Namespace) -> Figures:
     """A long history, no virtual memory, and other models."""
-    pair, common = reference(options), ("bench", "--rounds", 5)
+    reports = {}
+
+    def measure(name: str, pair: Pair, *arguments: object) -> None:
+        reports[name] = pair.ours("bench", "--rounds", 3, *arguments)
+        show_budgets(name, reports[name])
+
     # The cache of 16,640 tokens takes 1568 MiB more than that of 4096.
     long_history = ("--history", 16384, "--ctx", 16640, "--vram", "7712M")
-    reports = {"16k history": pair.ours(*common, *long_history)}
+    measure("16k history", reference(options), *long_history)
     os.environ["GGML_CUDA_NO_VMM"] = "1"
-    reports["no virtual memory"] = pair.ours(*common, "--vram", "6G")
+    measure("no virtual memory", reference(options), "--vram", "6G")
     del os.environ["GGML_CUDA_NO_VMM"]
     for whisper, llm in (("medium", "llama-1b"), ("large", "moe-8b"), ("large", "llama-30b")):
-        other = Pair(options, f"synthetic:whisper-{whisper}", f"synthetic:{llm}")
-        reports[llm] = other.ours(*common, "--generate", 16)
-    for name, report in reports.items():
-        show_budgets(name, report)
+        pair = Pair(options, f"synthetic:whisper-{whisper}", f"synthetic:{llm}")
+        measure(llm, pair, "--generate", 16)
     return reports
 
 

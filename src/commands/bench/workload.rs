@@ -24,7 +24,6 @@ const WHISPER_TOKENS: usize = 24;
 const WARM_UP_ROUNDS: usize = 2;
 /// Far shorter than anyone's question, and longer than a switch.
 const SPEAKING_TIME: Duration = Duration::from_millis(200);
-const SIDE_ROUNDS: usize = 5;
 
 #[derive(Default, Serialize)]
 pub struct Rounds {
@@ -160,8 +159,9 @@ impl<'a> Models<'a> {
             ChatOptions { context: self.options.clone(), sampling: Sampling::greedy(), ..ChatOptions::default() };
         let mut chat = self.llama.chat(options)?;
         let history = vec![Message::new(Role::System, " a".repeat(self.bench.history))];
+        let side_rounds = self.bench.rounds.get().div_ceil(2);
 
-        for round in 0..WARM_UP_ROUNDS + SIDE_ROUNDS {
+        for round in 0..WARM_UP_ROUNDS + side_rounds {
             let (mut voice, mut transcribe) = (self.result.voice_ms.clone(), self.result.transcribe_ms.clone());
             chat.set_messages(history.clone());
             self.whisper.prefetch();
@@ -175,7 +175,7 @@ impl<'a> Models<'a> {
                 (self.result.voice_ms, self.result.transcribe_ms) = (voice, transcribe);
             }
         }
-        for round in 0..SIDE_ROUNDS {
+        for round in 0..side_rounds {
             chat.set_messages(history.clone());
             self.gpu.release()?;
             self.result
