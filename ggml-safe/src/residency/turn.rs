@@ -128,6 +128,7 @@ impl Owner {
 
     /// Runs native calls that only allocate. Any size is admitted, since nothing becomes resident.
     /// Also returns the most that the graphs planned meanwhile would take from pools.
+    #[cfg(any(feature = "llama", feature = "whisper"))]
     pub(crate) fn dry_run<T>(&self, call: impl FnOnce(&Turn<'_>) -> T) -> (T, u64) {
         struct Measuring;
         impl Drop for Measuring {
