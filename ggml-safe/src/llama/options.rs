@@ -23,7 +23,7 @@ pub enum CacheType {
     Q4_0,
 }
 
-/// How to create a [`Context`].
+/// How to create a [`Context`](crate::Context).
 #[derive(Clone, Debug, Default)]
 pub struct ContextOptions {
     /// The most tokens that it holds, up to what the model was trained for. `None` means 4096,
