@@ -80,3 +80,7 @@ pub use whisper::{Segment, TranscribeOptions, Transcript, Whisper, WhisperOption
 #[cfg(all(doctest, feature = "llama", feature = "whisper"))]
 #[doc = include_str!("forbidden.md")]
 struct Forbidden;
+
+#[cfg(all(doctest, feature = "llama", feature = "whisper"))]
+#[doc = include_str!("../../README.md")]
+struct Readme;
