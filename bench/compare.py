@@ -11,19 +11,21 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
 ROUNDS = 9
+STEPS = ("whisper", "transcribe", "prompt", "generate")
 Figures = dict[str, Any]
 
 
 def output_of(*command: object) -> str:
     """Run a program, with its progress hidden unless it fails."""
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    result = subprocess.run(words, input="", capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise SystemExit(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
     return result.stdout
@@ -92,12 +94,6 @@ def show_budgets(name: str, report: Figures) -> None:
         )
 
 
-def show_resident(ours: Figures, stock: Figures) -> None:
-    """Print the speeds with room for both models."""
-    for step in ("whisper", "transcribe", "prompt", "generate"):
-        show(f"resident {step}", median(ours, step), stock[step])
-
-
 def reference(options: argparse.Namespace) -> Pair:
     """The shapes of whisper large-v3 and Llama 3.1 8B."""
     return Pair(options, "synthetic:whisper-large", "synthetic:llama-8b")
@@ -111,7 +107,8 @@ def switching(options: argparse.Namespace) -> Figures:
     print(f"{ours['description']}, {ours['link_bytes_per_second']['in'] / 1e9:.1f} GB/s")
     show_budgets("reference", ours)
     stock = pair.stock("resident")
-    show_resident(resident, stock)
+    for step in STEPS:
+        show(f"resident {step}", median(resident, step), stock[step])
 
     reloads = [pair.stock("reload", mode, rounds=3) for mode in ("mmap", "no-mmap")]
     for model in ("whisper", "llm"):
@@ -171,10 +168,22 @@ def offload(options: argparse.Namespace) -> Figures:
 def cpu(options: argparse.Namespace) -> Figures:
     """Trained models on the CPU, with both programs built for it."""
     pair = Pair(options, "hf:openai/whisper-tiny", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8_0")
-    ours = pair.ours("bench", "--device", "cpu", "--rounds", ROUNDS)
-    stock = pair.stock("resident")
-    show_resident(ours["resident"], stock)
-    return {"ours": ours, "stock": stock}
+    # Alternating, and keeping each side's best, evens out a shared machine.
+    runs = [
+        (pair.ours("bench", "--device", "cpu", "--rounds", 5)["resident"], pair.stock("resident"))
+        for _ in range(5)
+    ]
+    for step in STEPS:
+        ours = min(median(figures, step) for figures, _ in runs)
+        show(f"on the CPU, {step}", ours, min(stock[step] for _, stock in runs))
+
+    def fastest(*command: object) -> float:
+        return min(timeit.repeat(lambda: output_of(*command), number=1, repeat=9)) * 1e3
+
+    talk = ("talk", "--device", "cpu", "--whisper", pair.whisper, "--llm", pair.llm)
+    loading = (options.stock, "load", pair.whisper, pair.llm, 4096, 0, 0)
+    show("starting with cached models", fastest(options.command, *talk), fastest(*loading))
+    return {"runs": runs}
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {

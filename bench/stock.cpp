@@ -176,12 +176,12 @@ void resident() {
     });
 }
 
-void reload(llama_load_mode mode, bool skips_tokenizer) {
+void reload(llama_load_mode mode) {
     std::vector<uint8_t> state = history_state();
     repeat([&] {
         timed("round", [&] {
             Whisper().turn();
-            Llama llama(mode, skips_tokenizer);
+            Llama llama(mode);
             llama.restore(state);
             llama.turn();
             llama.save(state);
@@ -237,7 +237,10 @@ int main(int argc, char ** argv) {
     if (mode == "resident") {
         resident();
     } else if (mode == "reload") {
-        reload(load_mode, !has("tokenizer"));
+        reload(load_mode);
+    } else if (mode == "load") {
+        Llama llama(load_mode, false);
+        Whisper whisper;
     } else if (mode == "save") {
         save(more.at(0).c_str());
     } else if (mode == "resume") {

@@ -1,5 +1,6 @@
 //! Fills a model's tensors from its files on many threads, so that the link sets the pace.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -87,6 +88,7 @@ impl Upload {
         // SAFETY: `add`'s promise.
         let is_in_ram = |placed: &&Placed| unsafe { sys::ggml_backend_buffer_page_size((*placed.tensor).buffer) } == 0;
         host::check_room(self.tensors.iter().filter(is_in_ram).map(|placed| placed.size as u64).sum())?;
+        self.ask_for_huge_pages();
         // The order in which their pages are being mapped.
         // SAFETY: `add`'s promise.
         self.tensors.sort_by_key(|placed| unsafe { (*placed.tensor).data });
@@ -133,6 +135,22 @@ impl Upload {
             sys::ggml_backend_tensor_set(placed.tensor, bytes.as_ptr().cast(), start, length);
         }
         Ok(())
+    }
+
+    /// RAM in huge pages fills several times faster, and is read with fewer misses.
+    fn ask_for_huge_pages(&self) {
+        const HUGE_PAGE: usize = 2 << 20;
+        // SAFETY: `add`'s promise. The advice changes no contents, and the range lies within the buffer.
+        unsafe {
+            let buffers: BTreeSet<_> = self.tensors.iter().map(|placed| (*placed.tensor).buffer).collect();
+            for buffer in buffers.into_iter().filter(|&buffer| sys::ggml_backend_buffer_page_size(buffer) == 0) {
+                let (base, size) =
+                    (sys::ggml_backend_buffer_get_base(buffer), sys::ggml_backend_buffer_get_size(buffer));
+                let start = base.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+                let length = (base.addr() + size).saturating_sub(start.addr()) / HUGE_PAGE * HUGE_PAGE;
+                libc::madvise(start, length, libc::MADV_HUGEPAGE);
+            }
+        }
     }
 
     /// Downloaders that reserve the whole file first leave such a tail when they are interrupted.
