@@ -103,6 +103,16 @@ pub fn future_victims(table: &Table, usable: u64) -> Vec<PageId> {
         .collect();
     pages.sort_unstable();
     pages.dedup();
+    // Whisper hands over its first pages as it finishes with them. That pays once little of it can stay anyway.
+    for (&id, buffer) in table.buffers.iter().filter(|(_, buffer)| table[buffer.owner].state_is_cache) {
+        let is_leaving = |index: &usize| {
+            !buffer.pages[*index].contents.dirty || pages.contains(&PageId { buffer: id, index: *index })
+        };
+        let staying: Vec<_> = (0..buffer.pages.len()).filter(|index| !is_leaving(index)).collect();
+        if buffer.kind == Kind::Weights && staying.len() < buffer.pages.len() / 4 {
+            pages.extend(staying.into_iter().map(|index| PageId { buffer: id, index }));
+        }
+    }
     pages
 }
 
@@ -161,10 +171,11 @@ fn eviction_order(table: &Table, user: OwnerId, urgency: Urgency, is_candidate: 
     ranked.into_iter().map(|(_, id)| id).collect()
 }
 
-/// Whether the running call has used this page for the last time.
+/// Whether the running call has used this page for the last time, and it can go without a copy.
 fn is_spent(table: &Table, buffer: &Buffer, page: &Page) -> bool {
     let owner = &table[buffer.owner];
     buffer.kind == Kind::Weights
+        && !page.contents.dirty
         && owner.last_pass_since.is_some_and(|since| (since..owner.last_graph).contains(&page.last_use))
 }
 

@@ -1,12 +1,14 @@
 //! Finds where a recording could hold speech. Given silence or steady noise, whisper invents words.
 
+use std::borrow::Cow;
 use std::ops::Range;
-use std::time::Duration;
 
 use crate::Audio;
 
-const FRAME: Duration = Duration::from_millis(20);
-const FRAME_SAMPLES: usize = Audio::SAMPLE_RATE as usize / 50;
+const SECOND: usize = Audio::SAMPLE_RATE as usize;
+const FRAME: usize = SECOND / 50;
+/// The background is judged afresh for each stretch of this length.
+const STRETCH: usize = 10 * SECOND;
 /// The share of frames taken to be background.
 const BACKGROUND_QUANTILE: f32 = 0.1;
 /// The frames of steady noise vary by under 1 dB, and speech as loud as the noise adds 3.
@@ -15,39 +17,61 @@ const ABOVE_BACKGROUND: f32 = 2.0;
 const QUIETEST: f32 = 1e-9;
 /// A click touches fewer frames, and the shortest word more.
 const FEWEST_FRAMES: usize = 6;
-/// Whisper's times are this rough, and words fade out below the background.
-const MARGIN: Duration = Duration::from_secs(1);
+/// Kept on each side, since words fade out below the background.
+const MARGIN: usize = SECOND;
 
-/// The times, in order, at which a recording is louder than its own background.
-pub(super) struct Activity(Vec<Duration>);
+/// The parts of a recording, in order, around what is louder than its background.
+pub(super) struct Activity(Vec<Range<usize>>);
 
 impl Activity {
-    pub fn of(samples: &[f32]) -> Self {
-        // Differences between samples leave out hum and rumble, whose level wanders.
-        let power =
-            |frame: &[f32]| frame.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f32>() / frame.len() as f32;
-        let powers: Vec<_> = samples.chunks_exact(FRAME_SAMPLES).map(power).collect();
-        // Recorders often start with zeros, which say nothing of the room.
-        let mut audible: Vec<_> = powers.iter().copied().filter(|&power| power > QUIETEST).collect();
-        if audible.is_empty() {
-            return Self(Vec::new());
+    /// `None` if nothing could be speech.
+    pub fn of(samples: &[f32]) -> Option<Self> {
+        let is_loud = samples.chunks(STRETCH).flat_map(loud_frames);
+        let (mut parts, mut count) = (Vec::<Range<usize>>::new(), 0);
+        for (frame, _) in is_loud.enumerate().filter(|(_, is_loud)| *is_loud) {
+            let around = (frame * FRAME).saturating_sub(MARGIN)..samples.len().min(frame * FRAME + MARGIN);
+            match parts.last_mut().filter(|last| last.end >= around.start) {
+                Some(last) => last.end = around.end,
+                None => parts.push(around),
+            }
+            count += 1;
         }
-        let rank = (audible.len() as f32 * BACKGROUND_QUANTILE) as usize;
-        let threshold = *audible.select_nth_unstable_by(rank, f32::total_cmp).1 * ABOVE_BACKGROUND;
-        Self(powers.iter().zip(0..).filter(|(power, _)| **power > threshold).map(|(_, index)| FRAME * index).collect())
+        (count >= FEWEST_FRAMES).then_some(Self(parts))
     }
 
-    /// How many samples there are before the closing silence, or `None` if nothing could be speech.
-    pub fn samples_to_hear(&self) -> Option<usize> {
-        let last = self.0.last().filter(|_| self.0.len() >= FEWEST_FRAMES)?;
-        Some((*last + MARGIN).div_duration_f64(FRAME) as usize * FRAME_SAMPLES)
+    /// The recording with its long silences cut short.
+    pub fn cut<'a>(&self, samples: &'a [f32]) -> Cow<'a, [f32]> {
+        match &self.0[..] {
+            [only] => Cow::Borrowed(&samples[only.clone()]),
+            parts => Cow::Owned(parts.iter().map(|part| &samples[part.clone()]).collect::<Vec<_>>().concat()),
+        }
     }
 
-    /// Whether anything could be speech at about this time.
-    pub fn touches(&self, time: Range<Duration>) -> bool {
-        let next = self.0.partition_point(|&active| active + MARGIN < time.start);
-        self.0.get(next).is_some_and(|&active| active < time.end + MARGIN)
+    /// Where samples of the cut recording lie in the whole one.
+    pub fn locate(&self, Range { start, end }: Range<usize>) -> Range<usize> {
+        let original = |mut position: usize| {
+            let holds_it =
+                |part: &&Range<usize>| position.checked_sub(part.len()).map(|rest| position = rest).is_none();
+            let part = self.0.iter().find(holds_it);
+            part.map_or_else(|| self.0.last().map_or(0, |last| last.end), |part| part.start + position)
+        };
+        // Whisper's times are rough, and must not reach across a cut for the sake of a margin.
+        let inset = MARGIN.min(end.saturating_sub(start) / 2);
+        let inner = original(start + inset)..original(end.max(start) - inset);
+        let last = self.0.last().map_or(0, |last| last.end);
+        inner.start.saturating_sub(inset)..last.min(inner.end + inset)
     }
+}
+
+fn loud_frames(samples: &[f32]) -> impl Iterator<Item = bool> {
+    // Differences between samples leave out hum and rumble, whose level wanders.
+    let power = |frame: &[f32]| frame.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f32>() / FRAME as f32;
+    let powers: Vec<_> = samples.chunks_exact(FRAME).map(power).collect();
+    // Recorders often start with zeros, which say nothing of the room.
+    let mut audible: Vec<_> = powers.iter().copied().filter(|&power| power > QUIETEST).collect();
+    audible.sort_unstable_by(f32::total_cmp);
+    let background = audible.get((audible.len() as f32 * BACKGROUND_QUANTILE) as usize).copied().unwrap_or(QUIETEST);
+    powers.into_iter().map(move |power| power > background * ABOVE_BACKGROUND)
 }
 
 /// Whether a segment only describes a sound, as `[BLANK_AUDIO]` and `(birds chirping)` do.
@@ -71,8 +95,6 @@ pub(super) fn is_annotation(text: &str) -> bool {
 mod tests {
     use super::*;
 
-    const SECOND: usize = Audio::SAMPLE_RATE as usize;
-
     fn noise(seconds: usize, level: f32) -> Vec<f32> {
         let mut random = fastrand::Rng::with_seed(1);
         (0..seconds * SECOND).map(|_| (random.f32() - 0.5) * level).collect()
@@ -87,16 +109,21 @@ mod tests {
     fn silence_noise_and_a_click_are_not_heard() {
         let click = with_tone(noise(2, 0.001), 5000..5800, 0.9);
         for samples in [Vec::new(), vec![0.0; SECOND], noise(60, 0.01), noise(60, 1.0), click] {
-            assert_eq!(Activity::of(&samples).samples_to_hear(), None);
+            assert!(Activity::of(&samples).is_none());
         }
     }
 
     #[test]
-    fn a_short_faint_sound_is_heard_and_the_silence_after_it_is_not() {
-        let activity = Activity::of(&with_tone(noise(40, 0.0002), SECOND..SECOND * 5 / 4, 0.002));
-        assert!((2 * SECOND..3 * SECOND).contains(&activity.samples_to_hear().unwrap()));
-        assert!(activity.touches(Duration::ZERO..Duration::from_secs(1)));
-        assert!(!activity.touches(Duration::from_secs(5)..Duration::from_secs(30)));
+    fn faint_sounds_are_kept_with_their_times_and_the_silence_between_them_is_cut() {
+        let quiet = with_tone(noise(40, 0.0002), 5 * SECOND..6 * SECOND, 0.002);
+        let samples = [with_tone(quiet, 30 * SECOND..31 * SECOND, 0.002), noise(400, 0.5)].concat();
+        let activity = Activity::of(&samples).unwrap();
+        assert_eq!(activity.cut(&samples).len(), 6 * SECOND - 2 * FRAME);
+
+        let seconds = |range: Range<usize>| [range.start, range.end].map(|sample| (sample + SECOND / 2) / SECOND);
+        assert_eq!(seconds(activity.locate(0..SECOND * 13 / 4)), [4, 7]);
+        assert_eq!(seconds(activity.locate(SECOND * 11 / 4..60 * SECOND)), [29, 32]);
+        assert_eq!(seconds(activity.locate(SECOND..5 * SECOND)), [5, 31]);
     }
 
     #[test]

@@ -84,13 +84,13 @@ impl Whisper {
         let prompt = prompt.map_err(|_| Error::InvalidArgument("the prompt contains a NUL character".to_owned()))?;
         let mut params = self.params(options)?;
         params.initial_prompt = prompt.as_deref().map_or(std::ptr::null(), CStr::as_ptr);
-        let activity = Activity::of(audio.samples());
         // This also keeps out the shortest recordings, past whose end whisper.cpp reads.
-        let Some(length) = activity.samples_to_hear() else {
+        let Some(activity) = Activity::of(audio.samples()) else {
             return Ok(Transcript::default());
         };
-        let ((model, state), samples) = (self.as_ptrs(), &audio.samples()[..length.min(audio.samples().len())]);
-        let duration = Duration::from_secs(samples.len() as u64) / Audio::SAMPLE_RATE;
+        let ((model, state), samples) = (self.as_ptrs(), activity.cut(audio.samples()));
+        let duration = duration_of(samples.len());
+
         self.owner.take_turn(|turn| {
             let mut run = Run { turn, duration, done: 0.0, progress: &mut progress, is_cancelled: false };
             run.enter_window(0.0);
@@ -105,7 +105,7 @@ impl Whisper {
             });
             if run.is_cancelled { Err(Error::Cancelled) } else { result }
         })?;
-        Ok(self.read_transcript(duration, &activity))
+        Ok(self.read_transcript(&activity))
     }
 
     fn params(&self, options: &TranscribeOptions) -> Result<sys::whisper_full_params> {
@@ -149,23 +149,28 @@ impl Whisper {
         Ok(code)
     }
 
-    fn read_transcript(&self, duration: Duration, activity: &Activity) -> Transcript {
+    fn read_transcript(&self, activity: &Activity) -> Transcript {
         let state = self.as_ptrs().1;
-        let time = |centiseconds: i64| Duration::from_millis(centiseconds.max(0) as u64 * 10).min(duration);
+        let sample = |centiseconds: i64| centiseconds.max(0) as usize * Audio::SAMPLE_RATE as usize / 100;
         // SAFETY: the state holds the latest results, and each index is below their count.
         let (mut segments, language) = unsafe {
-            let segment = |index| Segment {
-                start: time(sys::whisper_full_get_segment_t0_from_state(state, index)),
-                end: time(sys::whisper_full_get_segment_t1_from_state(state, index)),
-                text: native::string(sys::whisper_full_get_segment_text_from_state(state, index)),
+            let segment = |index| {
+                let start = sample(sys::whisper_full_get_segment_t0_from_state(state, index));
+                let place = activity.locate(start..sample(sys::whisper_full_get_segment_t1_from_state(state, index)));
+                let text = native::string(sys::whisper_full_get_segment_text_from_state(state, index));
+                Segment { start: duration_of(place.start), end: duration_of(place.end), text }
             };
             let segments: Vec<_> = (0..sys::whisper_full_n_segments_from_state(state)).map(segment).collect();
             (segments, native::string(sys::whisper_lang_str(sys::whisper_full_lang_id_from_state(state))))
         };
-        segments.retain(|segment| activity.touches(segment.start..segment.end) && !is_annotation(&segment.text));
+        segments.retain(|segment| !is_annotation(&segment.text));
         let text = segments.iter().map(|segment| &*segment.text).collect::<String>().trim().to_owned();
         Transcript { language: (!text.is_empty()).then_some(language), text, segments }
     }
+}
+
+fn duration_of(samples: usize) -> Duration {
+    Duration::from_secs(samples as u64) / Audio::SAMPLE_RATE
 }
 
 /// What whisper.cpp's callbacks work with. It calls them on the calling thread.

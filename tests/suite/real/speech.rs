@@ -78,19 +78,25 @@ fn silence_noise_and_clicks_add_no_words_and_a_short_word_is_heard() {
 }
 
 #[test]
-fn a_long_recording_has_progress_and_segments_in_their_places() {
+fn speech_after_a_long_pause_keeps_its_words_and_its_time() {
     let mut whisper = load_whisper(&gpu(), super::whisper());
     let recording = audio(&[samples("turn-2"), vec![0.0; 68 * SECOND], samples("turn-1")].concat());
-    let (options, mut seen) = (
-        TranscribeOptions { beams: Some(2), prompt: Some("Colors.".to_owned()), ..TranscribeOptions::default() },
-        Vec::new(),
-    );
+    let options =
+        TranscribeOptions { beams: Some(2), prompt: Some("Colors.".to_owned()), ..TranscribeOptions::default() };
+    let transcript = whisper.transcribe_with(&recording, &options, |_| ControlFlow::Continue(())).unwrap();
+    assert_eq!(words(transcript.text()), format!("{QUESTION} my favorite color is green please remember it"));
+    assert!(transcript.segments().last().unwrap().end.as_secs() >= 70, "{transcript:?}");
+}
+
+#[test]
+fn a_recording_of_several_windows_reports_its_progress() {
+    let (mut whisper, mut seen) = (load_whisper(&gpu(), super::whisper()), Vec::new());
+    let speech = ["turn-1", "turn-2", "turn-3"].map(samples).concat().repeat(5);
     let progress = |done| {
         seen.push(done);
         ControlFlow::Continue(())
     };
-    let transcript = whisper.transcribe_with(&recording, &options, progress).unwrap();
+    let transcript = whisper.transcribe_with(&audio(&speech), &TranscribeOptions::default(), progress).unwrap();
     assert!(seen.is_sorted() && seen.last() > Some(&0.5), "{seen:?}");
-    assert_eq!(words(transcript.text()), format!("{QUESTION} my favorite color is green please remember it"));
-    assert!(transcript.segments().last().unwrap().end.as_secs() >= 70, "{transcript:?}");
+    assert!(transcript.segments().last().unwrap().end.as_secs() > 35, "{transcript:?}");
 }
