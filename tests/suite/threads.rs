@@ -7,10 +7,10 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use ggml_safe::{Error, MIB, Resident, TranscribeOptions};
+use ggml_safe::{Context, Error, MIB, Resident, TranscribeOptions};
 
 use crate::assert_fails;
-use crate::support::{self, Models, bits, budget_with, builder, card, recording, sized, synthetic, tokens};
+use crate::support::{self, Models, bits, builder, card, recording, sized, synthetic, tokens};
 
 fn cancel(_: f32) -> ControlFlow<()> {
     ControlFlow::Break(())
@@ -67,25 +67,27 @@ fn eight_threads_mixing_work_cancellation_panics_and_release_all_get_their_resul
 #[test]
 fn two_busy_models_that_do_not_fit_together_do_not_swap_on_every_token() {
     const STEPS: usize = 200;
-    let (path, switches) = (synthetic("moe-toy"), Arc::new(AtomicUsize::new(0)));
-    let room = {
-        let mut context = support::load_llama(&support::gpu(), &path).context(sized(256)).unwrap();
-        tokens(STEPS).into_iter().for_each(|token| _ = context.evaluate(&[token]).unwrap());
-        context.footprint().resident + context.model().footprint().resident
-    };
-    let count = Arc::clone(&switches);
-    let builder = builder().budget(budget_with(room + 2 * MIB)).time_slice(Duration::from_secs(1));
+    let (switches, start) = (Arc::new(AtomicUsize::new(0)), Barrier::new(2));
+    let (count, builder) = (Arc::clone(&switches), builder().time_slice(Duration::from_secs(1)));
     let gpu = builder.on_switch(move |_| _ = count.fetch_add(1, Ordering::Relaxed)).build().unwrap();
-    let start = Barrier::new(2);
-    let generate = || {
-        let mut context = support::load_llama(&gpu, &path).context(sized(256)).unwrap();
-        start.wait();
+    let generate = |context: &mut Context| {
+        context.truncate(0);
         tokens(STEPS).into_iter().for_each(|token| _ = context.evaluate(&[token]).unwrap());
         bits(context.logits().unwrap())
     };
-    let [one, other] =
-        thread::scope(|scope| [scope.spawn(generate), scope.spawn(generate)].map(|thread| thread.join().unwrap()));
-    assert!(one == other);
+    let mut contexts = [(); 2].map(|()| support::load_llama(&gpu, synthetic("moe-toy")).context(sized(256)).unwrap());
+    let expected = generate(&mut contexts[0]);
+    let room = contexts[0].footprint().resident + contexts[0].model().footprint().resident;
+    gpu.set_budget(gpu.status().reserved + room + 4 * MIB).unwrap();
+
+    thread::scope(|scope| {
+        for context in &mut contexts {
+            scope.spawn(|| {
+                start.wait();
+                assert!(generate(context) == expected);
+            });
+        }
+    });
     assert!((1..STEPS / 4).contains(&switches.load(Ordering::Relaxed)), "{switches:?} switches");
 }
 

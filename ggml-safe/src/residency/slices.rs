@@ -39,16 +39,21 @@ impl Slices {
             let has_left = slot.user != user && (slot.thread == thread || now - slot.last_active > GRACE);
             is_computing || !(is_over || has_left)
         });
-        if let Some(slot) = self.running.iter_mut().find(|slot| slot.user == user) {
-            (slot.thread, slot.last_active) = (thread, now);
-            return true;
-        }
 
         let fits_with = |others: &[OwnerId]| {
             let is_used = |owner| others.iter().chain([&user]).any(|&other| table.uses(other, owner));
             others.is_empty() || table.bytes(|buffer, _| is_used(buffer.owner)) <= usable
         };
-        let running: Vec<_> = self.running.iter().map(|slot| slot.user).collect();
+        let mut running: Vec<_> = self.running.iter().map(|slot| slot.user).collect();
+        if let Some(place) = running.iter().position(|&other| other == user) {
+            // Pools grow, so those that fitted together at first may no longer. The later one gives way.
+            if fits_with(&running[..place]) {
+                (self.running[place].thread, self.running[place].last_active) = (thread, now);
+                return true;
+            }
+            self.running.remove(place);
+            running.remove(place);
+        }
         // Passing the queue is fair only if it cannot delay whoever is first.
         let is_next = self.queue.front().is_none_or(|&first| first == user || fits_with(&[first]));
         if is_next && fits_with(&running) {
@@ -66,5 +71,28 @@ impl Slices {
         for slot in self.running.iter_mut().filter(|slot| slot.user == user) {
             slot.last_active = Instant::now();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::{Buffer, BufferId, Holder, Kind, Page};
+    use super::*;
+
+    #[test]
+    fn the_later_user_gives_way_when_two_have_grown_too_large_to_run_together() {
+        let (mut table, mut slices, [first, second]) =
+            (Table::default(), Slices::new(Duration::MAX), [1, 2].map(OwnerId));
+        let grow = |table: &mut Table, owner| {
+            let pages = vec![Page { size: 10, ..Page::default() }];
+            table.buffers.insert(BufferId(table.buffers.len()), Buffer { owner, kind: Kind::Pool, size: 10, pages });
+        };
+        grow(&mut table, first);
+        grow(&mut table, second);
+        // A lease keeps its place however slowly this test runs.
+        table.lease(Holder::Backend(0), first, &[]);
+        assert!(slices.enter(&table, 25, first) && slices.enter(&table, 25, second));
+        grow(&mut table, second);
+        assert!(!slices.enter(&table, 25, second) && slices.enter(&table, 25, first));
     }
 }
