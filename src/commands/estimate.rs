@@ -91,7 +91,7 @@ impl Estimate {
             "Both stay on the GPU.\n".to_owned()
         } else {
             format!(
-                "They take turns: a switch copies about {} to whisper, and {} to the llm.\n",
+                "They take turns: a switch copies up to {} to whisper, and {} to the llm.\n",
                 Bytes(to_whisper),
                 Bytes(to_llm)
             )
