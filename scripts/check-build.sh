@@ -4,8 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-build() { cargo test --workspace --no-run --message-format json-render-diagnostics; }
-messages=$(build)
+messages=$(build_tests)
 native=$(native_folder <<< "$messages")
 command=$(dirname "$(executable voice <<< "$messages")")/../ggml-turns
 
@@ -16,6 +15,6 @@ copies=$(readelf --syms --wide "$command" | grep --count 'FILE .* ggml\.c$')
 
 stamp=$(mktemp)
 trap 'rm "$stamp"' EXIT
-build > /dev/null
+build_tests > /dev/null
 rebuilt=$(find "$native/.." -newer "$stamp")
 [ -z "$rebuilt" ] || { echo "a second build changed: $rebuilt" >&2; exit 1; }

@@ -2,6 +2,7 @@
 # Checks that the patches survive `make vendor` and `make patches` unchanged, and apply to ggml alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/common.sh
 
 copy=$(mktemp --directory)
 trap 'rm -rf "$copy"' EXIT
@@ -12,7 +13,7 @@ diff --recursive patches "$copy/patches"
 
 # llama.cpp's ggml folder is a copy of the standalone tree.
 git init --quiet "$copy/ggml"
-in_ggml() { git -C "$copy/ggml" -c user.name=check -c user.email=check@invalid "$@"; }
+in_ggml() { git_as_project "$copy/ggml" "$@"; }
 git -C "$copy/vendor/ggml/llama.cpp" archive upstream:ggml | tar --extract --directory "$copy/ggml"
 in_ggml add --all
 in_ggml commit --quiet --message upstream

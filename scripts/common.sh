@@ -7,6 +7,11 @@ cuda_toolkit() {
     nvcc=$(PATH=${CUDA_PATH:+$CUDA_PATH/bin:}$PATH:/usr/local/cuda/bin command -v nvcc) && dirname "$(dirname "$nvcc")"
 }
 
+# Builds what `make test` runs, and prints cargo's JSON messages.
+build_tests() {
+    cargo test --workspace --no-run --message-format json-render-diagnostics
+}
+
 # Prints the output folder of ggml-sys's build script, from cargo's JSON messages.
 native_folder() {
     grep '"reason":"build-script-executed".*ggml-turns-sys' | sed 's/.*"out_dir":"\([^"]*\)".*/\1/'

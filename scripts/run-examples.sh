@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-messages=$(cargo test --workspace --no-run --message-format json-render-diagnostics)
+messages=$(build_tests)
 native=$(native_folder <<< "$messages")
 examples=$(dirname "$(executable voice <<< "$messages")")
 whisper=$("$examples/../ggml-turns" pull synthetic:whisper-toy)
