@@ -133,3 +133,17 @@ fn fit_takes_as_many_layers_as_fit_and_keeps_what_the_user_set() {
     let more = LlamaOptions { gpu_layers: Some(layers + 1) };
     assert_fails!(Llama::fit(&gpu, &path, &more, &context), Error::OverBudget { needed, available, .. } if needed > available);
 }
+
+#[test]
+fn fit_gives_spare_room_to_the_batch_when_weights_cross_the_link() {
+    let (path, partly) = (synthetic("llama-toy"), LlamaOptions { gpu_layers: Some(3) });
+    let batch = |gpu: &Gpu, context: &ContextOptions| Llama::fit(gpu, &path, &partly, context).unwrap().context.batch;
+    let with_batch = |batch| ContextOptions { batch: Some(batch), ..ContextOptions::default() };
+    assert_eq!(batch(&gpu(), &ContextOptions::default()), Some(2048));
+    assert_eq!(batch(&gpu(), &with_batch(64)), Some(64));
+
+    let gpu = gpu();
+    let room = Llama::estimate(&gpu, &path, &partly, &with_batch(1024)).unwrap().device.total();
+    gpu.set_budget(gpu.status().reserved + room).unwrap();
+    assert_eq!(batch(&gpu, &ContextOptions::default()), Some(1024));
+}

@@ -25,6 +25,8 @@ const SHAPES: [(u32, u32); 7] = [
 ];
 /// How many of those are better than leaving a layer on the CPU.
 const SHAPES_FOR_ALL_LAYERS: usize = 4;
+/// Weights in RAM cross the link once for each batch, so room that is left over goes to one of these.
+const LARGER_BATCHES: [u32; 2] = [2048, 1024];
 
 /// Settings that fit, with every choice made.
 #[derive(Clone, Debug)]
@@ -38,6 +40,13 @@ pub struct Plan {
     pub estimate: Estimate,
     /// The model that it is for.
     pub facts: ModelFacts,
+}
+
+impl Plan {
+    /// The context and batch sizes.
+    fn shape(&self) -> (u32, u32) {
+        (self.context.size.unwrap_or_default(), self.context.batch.unwrap_or_default())
+    }
 }
 
 impl Llama {
@@ -91,13 +100,13 @@ impl Llama {
         let over_budget =
             |needed| Error::OverBudget { what: "llama".to_owned(), needed, available: available.unwrap_or(0) };
 
-        let best = if let Some(layers) = model.gpu_layers {
+        let mut best = if let Some(layers) = model.gpu_layers {
             first_fitting(layers.min(facts.layers()), shapes(SHAPES.len()))?.map_err(over_budget)?
         } else if let Ok(whole) = first_fitting(facts.layers(), shapes(SHAPES_FOR_ALL_LAYERS))? {
             whole
         } else {
             let mut best = first_fitting(0, shapes(SHAPES.len()))?.map_err(over_budget)?;
-            let shape = (best.context.size.unwrap_or_default(), best.context.batch.unwrap_or_default());
+            let shape = best.shape();
             let (mut fitting, mut too_many) = (0, facts.layers() + 1);
             while too_many - fitting > 1 {
                 let middle = fitting.midpoint(too_many);
@@ -108,6 +117,11 @@ impl Llama {
             }
             best
         };
+        let (layers, (size, _)) = (best.model.gpu_layers.unwrap_or_default(), best.shape());
+        if available.is_some() && layers < facts.layers() && context.batch.is_none() {
+            let larger = LARGER_BATCHES.into_iter().filter(|&batch| batch <= size).map(|batch| (size, batch));
+            best = first_fitting(layers, larger.collect())?.unwrap_or(best);
+        }
         host::check_room(best.estimate.host.total()).map(|()| best)
     }
 }
