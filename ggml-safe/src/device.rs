@@ -25,6 +25,13 @@ pub enum Device {
     Cuda(usize),
 }
 
+impl Device {
+    /// Its description and memory, with `Auto` decided. This puts nothing on it.
+    pub fn info(self) -> Result<DeviceInfo> {
+        Ok(RawDevice::open(self)?.info())
+    }
+}
+
 impl FromStr for Device {
     type Err = Error;
 
@@ -219,7 +226,12 @@ impl RawDevice {
     /// No other code in this process has anything in that context.
     pub unsafe fn reset(&self) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { sys::ggml_backend_dev_reset(self.as_ptr()) }
+        let has_ended = unsafe { sys::ggml_backend_dev_reset(self.as_ptr()) };
+        if has_ended {
+            // The driver frees over 100 MiB of heap, which glibc would keep for each thread that has woken it.
+            host::trim_heap();
+        }
+        has_ended
     }
 
     pub fn out_of_memory(&self) -> Error {

@@ -29,6 +29,15 @@ pub(crate) fn check_room(needed: u64) -> Result<()> {
     if needed > available { Err(Error::OutOfHostMemory { needed, available }) } else { Ok(()) }
 }
 
+/// Gives the heap's unused pages back to the system.
+pub(crate) fn trim_heap() {
+    // SAFETY: it touches nothing that is allocated.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// The threads that can run at once, which honours affinity and a container's quota.
 pub(crate) fn parallelism() -> usize {
     static THREADS: Lazy<usize> = Lazy::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
