@@ -85,9 +85,7 @@ impl Upload {
             return Err(Error::invalid_file(&self.path, "the file ends before its tensors: download it again"));
         }
         self.refuse_zero_tail()?;
-        // SAFETY: `add`'s promise.
-        let is_in_ram = |placed: &&Placed| unsafe { sys::ggml_backend_buffer_page_size((*placed.tensor).buffer) } == 0;
-        host::check_room(self.tensors.iter().filter(is_in_ram).map(|placed| placed.size as u64).sum())?;
+        host::check_room(self.in_ram().map(|placed| placed.size as u64).sum())?;
         self.ask_for_huge_pages();
         // The order in which their pages are being mapped.
         // SAFETY: `add`'s promise.
@@ -113,6 +111,10 @@ impl Upload {
                 .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .fold(own, Result::and)
         })
+    }
+
+    fn in_ram(&self) -> impl Iterator<Item = &Placed> {
+        self.tensors.iter().filter(|placed| !placed.is_paged())
     }
 
     fn fill(&self, placed: &Placed, start: usize, length: usize, staging: &mut Staging) -> Result<()> {
@@ -142,8 +144,7 @@ impl Upload {
         const HUGE_PAGE: usize = 2 << 20;
         // SAFETY: `add`'s promise. The advice changes no contents, and the range lies within the buffer.
         unsafe {
-            let buffers: BTreeSet<_> = self.tensors.iter().map(|placed| (*placed.tensor).buffer).collect();
-            for buffer in buffers.into_iter().filter(|&buffer| sys::ggml_backend_buffer_page_size(buffer) == 0) {
+            for buffer in self.in_ram().map(|placed| (*placed.tensor).buffer).collect::<BTreeSet<_>>() {
                 let (base, size) =
                     (sys::ggml_backend_buffer_get_base(buffer), sys::ggml_backend_buffer_get_size(buffer));
                 let start = base.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
@@ -191,13 +192,15 @@ impl Upload {
 }
 
 impl Placed {
+    fn is_paged(&self) -> bool {
+        // SAFETY: the tensor is allocated.
+        unsafe { sys::ggml_backend_buffer_page_size((*self.tensor).buffer) > 0 }
+    }
+
     /// Each part's start and length.
     fn parts(&self) -> impl Iterator<Item = (usize, usize)> {
         // SAFETY: the tensor is allocated.
-        let is_plain = unsafe {
-            let buffer = (*self.tensor).buffer;
-            sys::ggml_backend_buffer_is_host(buffer) || sys::ggml_backend_buffer_page_size(buffer) > 0
-        };
+        let is_plain = self.is_paged() || unsafe { sys::ggml_backend_buffer_is_host((*self.tensor).buffer) };
         // The CPU's repacking buffers rearrange a tensor as it is set, and need it whole.
         let step = if is_plain { CHUNK } else { self.size.max(1) };
         (0..self.size).step_by(step).map(move |start| (start, step.min(self.size - start)))

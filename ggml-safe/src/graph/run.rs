@@ -1,6 +1,5 @@
 //! A finished graph, and running it.
 
-use std::mem::ManuallyDrop;
 use std::num::NonZero;
 use std::ptr::{self, NonNull};
 
@@ -10,17 +9,16 @@ use super::arena::Arena;
 use super::builder::{Builder, Uses};
 use super::tensor::range_of;
 use super::{Network, invalid};
-use crate::residency::{Owner, Turn};
+use crate::residency::{Owned, Owner, Turn};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, host, native};
 
 /// A computation over a [`Network`]'s tensors, ready to run any number of times.
 #[derive(Debug)]
 pub struct Graph {
-    engine: ManuallyDrop<Engine>,
+    engine: Owned<Engine>,
     uses: Uses,
     _arena: Arena,
-    owner: Owner,
     network: Network,
 }
 
@@ -55,9 +53,8 @@ impl Network {
         }
         let owner = self.owner().child(&self.0.name);
         let engine = owner.visit(|turn| Engine::new(&owner, turn, graph))?;
-        let mut graph = Graph { engine: ManuallyDrop::new(engine), uses, _arena: arena, owner, network: self.clone() };
+        let mut graph = Graph { engine: Owned::loaded(owner, engine), uses, _arena: arena, network: self.clone() };
         graph.set_threads(None);
-        graph.owner.prepare_switches();
         Ok(graph)
     }
 }
@@ -68,7 +65,7 @@ impl Graph {
     pub fn set_threads(&mut self, threads: Option<NonZero<usize>>) {
         // SAFETY: the backend is alive, and the function of this name has this type.
         unsafe {
-            let registry = sys::ggml_backend_dev_backend_reg(self.owner.gpu().as_ptr());
+            let registry = sys::ggml_backend_dev_backend_reg(self.owner().gpu().as_ptr());
             let address = sys::ggml_backend_reg_get_proc_address(registry, c"ggml_backend_set_n_threads".as_ptr());
             if let Some(set) = std::mem::transmute::<*mut std::ffi::c_void, sys::ggml_backend_set_n_threads_t>(address)
             {
@@ -80,7 +77,7 @@ impl Graph {
     /// Takes a turn, and returns when the results are stored. If it fails, some may have been.
     pub fn run(&mut self) -> Result<()> {
         // Not `take_turn`: trying again could apply a store twice.
-        self.owner.visit(|turn| {
+        self.owner().visit(|turn| {
             turn.start();
             let _data = self.network.0.data.lock();
             self.check_indices()?;
@@ -116,14 +113,7 @@ impl Graph {
 
 impl HasOwner for Graph {
     fn owner(&self) -> &Owner {
-        &self.owner
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.engine) });
+        self.engine.owner()
     }
 }
 

@@ -1,6 +1,5 @@
 //! One sequence of tokens and its cache.
 
-use std::mem::ManuallyDrop;
 use std::ops::ControlFlow;
 use std::ptr::NonNull;
 
@@ -9,21 +8,20 @@ use ggml_sys as sys;
 use super::cache::Cache;
 use super::options::DEFAULT_SIZE;
 use super::{Adapter, ContextOptions, Llama, Token};
-use crate::residency::Owner;
+use crate::residency::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, host, native};
 
 /// A sequence of tokens that a model has read, and what it predicts next.
 #[derive(Debug)]
 pub struct Context {
-    cache: ManuallyDrop<Cache>,
+    cache: Owned<Cache>,
     size: usize,
     tokens: Vec<Token>,
     logits: Option<Row>,
     /// Of all that a saved cache depends on.
     fingerprint: u128,
     _adapters: Vec<(Adapter, f32)>,
-    owner: Owner,
     model: Llama,
 }
 
@@ -43,6 +41,7 @@ impl Context {
         }
         // The cache of CPU layers is cleared as it is made. Up to the default size it is small beside the weights.
         if params.n_ctx > DEFAULT_SIZE
+            && model.has_cpu_layers()
             && let Ok(estimate) = model.estimate_context(&options)
         {
             host::check_room(estimate.host.state)?;
@@ -58,20 +57,18 @@ impl Context {
             turn.claim_room()?;
             Ok(cache)
         })?;
-        owner.prepare_switches();
 
         let adapters: Vec<_> =
             options.adapters.iter().map(|(adapter, strength)| (adapter.fingerprint(), strength)).collect();
         let settings =
             format!("{} {:?} {:?} {adapters:?}", model.fingerprint(), options.cache_type, options.flash_attention);
         Ok(Self {
-            cache: ManuallyDrop::new(cache),
+            cache: Owned::loaded(owner, cache),
             size: params.n_ctx as usize,
             tokens: Vec::new(),
             logits: None,
             fingerprint: xxhash_rust::xxh3::xxh3_128(settings.as_bytes()),
             _adapters: options.adapters,
-            owner,
             model: model.clone(),
         })
     }
@@ -112,11 +109,10 @@ impl Context {
         self.model.vocabulary().check_sequence(tokens, before, self.size)?;
 
         self.logits = None;
-        let Self { cache, owner, tokens: sequence, .. } = self;
-        let row = owner.take_turn(|turn| {
+        let row = self.cache.take_turn(|turn, cache| {
             // An earlier call may have failed or panicked with more in the cache.
             cache.truncate(before);
-            let pending = [&sequence[cache.length..], tokens].concat();
+            let pending = [&self.tokens[cache.length..], tokens].concat();
             cache.extend(turn, &pending, &mut progress)?;
             // SAFETY: the latest decode asked for this row.
             Ok(NonNull::new(unsafe { sys::llama_get_logits_ith(cache.raw.as_ptr(), -1) }).map(Row))
@@ -149,9 +145,9 @@ impl Context {
 
     /// The tokens that are in the cache, and the cache.
     pub(crate) fn save(&mut self) -> Result<(&[Token], Vec<u8>)> {
-        let state = self.owner.visit(|_| {
-            self.cache.truncate(self.tokens.len());
-            self.cache.save()
+        let state = self.cache.visit(|_, cache| {
+            cache.truncate(self.tokens.len());
+            cache.save()
         })?;
         Ok((&self.tokens[..self.cache.length], state))
     }
@@ -160,7 +156,7 @@ impl Context {
     pub(crate) fn load(&mut self, mut tokens: Vec<Token>, state: &[u8]) {
         self.truncate(0);
         if self.model.vocabulary().check_sequence(&tokens, 0, self.size).is_ok() {
-            self.owner.visit(|_| self.cache.load(state, tokens.len()));
+            self.cache.visit(|_, cache| cache.load(state, tokens.len()));
             tokens.truncate(self.cache.length);
             self.tokens = tokens;
         }
@@ -174,13 +170,6 @@ impl Context {
 
 impl HasOwner for Context {
     fn owner(&self) -> &Owner {
-        &self.owner
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.cache) });
+        self.cache.owner()
     }
 }

@@ -1,21 +1,18 @@
 //! One vector for a whole text.
 
-use std::mem::ManuallyDrop;
-
 use ggml_sys as sys;
 
 use super::cache::{Cache, SEQUENCE};
 use super::{ContextOptions, Llama, Token};
-use crate::residency::Owner;
+use crate::residency::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, native};
 
 /// Makes embeddings, pooled as the model specifies, or else as the mean over the tokens.
 #[derive(Debug)]
 pub struct Embedder {
-    cache: ManuallyDrop<Cache>,
+    cache: Owned<Cache>,
     size: usize,
-    owner: Owner,
     model: Llama,
 }
 
@@ -50,8 +47,7 @@ impl Llama {
             turn.claim_room()?;
             Ok(cache)
         })?;
-        owner.prepare_switches();
-        Ok(Embedder { cache: ManuallyDrop::new(cache), size: size as usize, owner, model: self.clone() })
+        Ok(Embedder { cache: Owned::loaded(owner, cache), size: size as usize, model: self.clone() })
     }
 }
 
@@ -60,12 +56,12 @@ impl Embedder {
     /// adds the markers that the model expects.
     pub fn embed(&mut self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.model.vocabulary().check_sequence(tokens, 0, self.size)?;
-        self.owner.take_turn(|turn| {
-            self.cache.clear();
-            self.cache.decode(turn, tokens, 0)?;
+        self.cache.take_turn(|turn, cache| {
+            cache.clear();
+            cache.decode(turn, tokens, 0)?;
             // SAFETY: the decode has finished, and a pooled embedding has the model's output width.
             unsafe {
-                let embedding = sys::llama_get_embeddings_seq(self.cache.raw.as_ptr(), SEQUENCE);
+                let embedding = sys::llama_get_embeddings_seq(cache.raw.as_ptr(), SEQUENCE);
                 let width = sys::llama_model_n_embd_out(self.model.as_ptr()) as usize;
                 (!embedding.is_null()).then(|| std::slice::from_raw_parts(embedding, width).to_vec())
             }
@@ -76,13 +72,6 @@ impl Embedder {
 
 impl HasOwner for Embedder {
     fn owner(&self) -> &Owner {
-        &self.owner
-    }
-}
-
-impl Drop for Embedder {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.cache) });
+        self.cache.owner()
     }
 }

@@ -1,7 +1,6 @@
 //! Loading a GGUF model.
 
 use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
@@ -12,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Context, ContextOptions, Vocabulary};
-use crate::residency::{Owner, Turn};
+use crate::residency::{Owned, Owner, Turn};
 use crate::resident::sealed::HasOwner;
 use crate::upload::Upload;
 use crate::{Device, Error, Gpu, Result, gguf, native};
@@ -31,13 +30,12 @@ pub struct Llama(Arc<Model>);
 
 #[derive(Debug)]
 struct Model {
-    raw: ManuallyDrop<RawModel>,
+    raw: Owned<RawModel>,
     path: PathBuf,
     options: LlamaOptions,
     fingerprint: u128,
     /// llama.cpp keeps a list of the model's adapters, and does not lock it.
     adapters: Mutex<()>,
-    owner: Owner,
 }
 
 #[derive(Debug)]
@@ -68,14 +66,12 @@ impl Llama {
             deferred.upload.run(gpu)?;
             Ok((raw, fingerprint.digest128()))
         })?;
-        owner.prepare_switches();
         let model = Model {
-            raw: ManuallyDrop::new(raw),
+            raw: Owned::loaded(owner, raw),
             path: path.to_owned(),
             options,
             fingerprint,
             adapters: Mutex::new(()),
-            owner,
         };
         Ok(Self(Arc::new(model)))
     }
@@ -110,6 +106,12 @@ impl Llama {
         &self.0.options
     }
 
+    pub(super) fn has_cpu_layers(&self) -> bool {
+        // SAFETY: the model is alive.
+        let blocks = unsafe { sys::llama_model_n_layer(self.as_ptr()) }.cast_unsigned();
+        self.owner().gpu().device() == Device::Cpu || self.options().gpu_layers.is_some_and(|layers| layers <= blocks)
+    }
+
     /// Differs between models whose weights or metadata differ.
     pub(super) fn fingerprint(&self) -> u128 {
         self.0.fingerprint
@@ -122,14 +124,7 @@ impl Llama {
 
 impl HasOwner for Llama {
     fn owner(&self) -> &Owner {
-        &self.0.owner
-    }
-}
-
-impl Drop for Model {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.raw) });
+        self.0.raw.owner()
     }
 }
 

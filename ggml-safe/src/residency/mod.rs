@@ -8,6 +8,8 @@ mod hooks;
 mod leases;
 mod movers;
 mod overhead;
+mod owned;
+mod owner;
 mod pager;
 mod parking;
 mod planner;
@@ -25,7 +27,8 @@ use ggml_sys as sys;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use overhead::Allowances;
-pub use turn::Owner;
+pub(crate) use owned::Owned;
+pub use owner::Owner;
 pub(crate) use turn::Turn;
 
 use crate::device::RawDevice;

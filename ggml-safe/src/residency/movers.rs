@@ -86,6 +86,11 @@ impl Residency {
         }
     }
 
+    pub(super) fn restart_idle_timer(&self, state: &mut Locked<'_>) {
+        state.idle_since = Some(Instant::now());
+        self.idle.notify_one();
+    }
+
     pub(super) fn run_idle_timer(&self, patience: Duration) {
         let mut state = self.state.lock();
         while !state.closing {

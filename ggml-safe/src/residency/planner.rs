@@ -103,17 +103,21 @@ pub fn future_victims(table: &Table, usable: u64) -> Vec<PageId> {
         .collect();
     pages.sort_unstable();
     pages.dedup();
-    // Whisper hands over its first pages as it finishes with them. That pays once little of it can stay anyway.
-    for (&id, buffer) in table.buffers.iter().filter(|(_, buffer)| table[buffer.owner].state_is_cache) {
-        let is_leaving = |index: &usize| {
-            !buffer.pages[*index].contents.dirty || pages.contains(&PageId { buffer: id, index: *index })
-        };
-        let staying: Vec<_> = (0..buffer.pages.len()).filter(|index| !is_leaving(index)).collect();
-        if buffer.kind == Kind::Weights && staying.len() < buffer.pages.len() / 4 {
-            pages.extend(staying.into_iter().map(|index| PageId { buffer: id, index }));
-        }
-    }
-    pages
+    let handed_over = worth_handing_over(table, &pages);
+    [pages, handed_over].concat()
+}
+
+/// The other weights of each buffer that is handed over and mostly among `victims`. A handover takes
+/// only pages with a copy, and the first used would otherwise have none.
+fn worth_handing_over(table: &Table, victims: &[PageId]) -> Vec<PageId> {
+    let rest = |(&id, buffer): (&_, &Buffer)| {
+        let pages = (0..buffer.pages.len()).map(|index| PageId { buffer: id, index });
+        let staying: Vec<_> = pages.filter(|page| table[*page].contents.dirty && !victims.contains(page)).collect();
+        (staying.len() < buffer.pages.len() / 4).then_some(staying)
+    };
+    let weights =
+        table.buffers.iter().filter(|(_, buffer)| buffer.kind == Kind::Weights && table[buffer.owner].hands_over);
+    weights.filter_map(rest).flatten().collect()
 }
 
 /// The RAM that evicting these pages would newly take.

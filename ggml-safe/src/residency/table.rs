@@ -93,6 +93,8 @@ pub struct Owner {
     /// The model whose weights this context uses.
     pub parent: Option<OwnerId>,
     pub state_is_cache: bool,
+    /// Whether it gives up weights in the middle of its calls, as it finishes with them.
+    pub hands_over: bool,
     pub pinned: bool,
     pub turns: u32,
     /// How many of its turns have run a graph.

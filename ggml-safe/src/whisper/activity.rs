@@ -49,16 +49,19 @@ impl Activity {
 
     /// Where samples of the cut recording lie in the whole one.
     pub fn locate(&self, Range { start, end }: Range<usize>) -> Range<usize> {
+        let last = self.0.last().map_or(0, |last| last.end);
         let original = |mut position: usize| {
-            let holds_it =
-                |part: &&Range<usize>| position.checked_sub(part.len()).map(|rest| position = rest).is_none();
-            let part = self.0.iter().find(holds_it);
-            part.map_or_else(|| self.0.last().map_or(0, |last| last.end), |part| part.start + position)
+            for part in &self.0 {
+                if position < part.len() {
+                    return part.start + position;
+                }
+                position -= part.len();
+            }
+            last
         };
         // Whisper's times are rough, and must not reach across a cut for the sake of a margin.
         let inset = MARGIN.min(end.saturating_sub(start) / 2);
         let inner = original(start + inset)..original(end.max(start) - inset);
-        let last = self.0.last().map_or(0, |last| last.end);
         inner.start.saturating_sub(inset)..last.min(inner.end + inset)
     }
 }

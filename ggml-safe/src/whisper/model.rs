@@ -1,6 +1,5 @@
 //! Loading a whisper model.
 
-use std::mem::ManuallyDrop;
 use std::num::NonZero;
 use std::path::Path;
 use std::ptr::NonNull;
@@ -8,7 +7,7 @@ use std::ptr::NonNull;
 use ggml_sys as sys;
 
 use super::file::{self, Model};
-use crate::residency::{Owner, Turn};
+use crate::residency::{Owned, Owner, Turn};
 use crate::resident::sealed::HasOwner;
 use crate::upload::Upload;
 use crate::{Device, Error, Estimate, Gpu, Result, Usage, host, native};
@@ -31,9 +30,8 @@ impl Default for WhisperOptions {
 /// A speech recognition model.
 #[derive(Debug)]
 pub struct Whisper {
-    pub(super) engine: ManuallyDrop<Engine>,
+    engine: Owned<Engine>,
     pub(super) threads: i32,
-    pub(super) owner: Owner,
 }
 
 // SAFETY: whisper.cpp's context and state are tied to no thread, and are idle between calls.
@@ -41,7 +39,7 @@ unsafe impl Send for Whisper {}
 
 /// The model with its caches and compute buffers.
 #[derive(Debug)]
-pub(super) struct Engine {
+struct Engine {
     state: NonNull<sys::whisper_state>,
     model: Model,
 }
@@ -49,22 +47,21 @@ pub(super) struct Engine {
 impl Whisper {
     /// Loads a whisper.cpp model file. Loading is a turn: it evicts what it must.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: WhisperOptions) -> Result<Self> {
-        let owner = Owner::with_caches(gpu, "whisper");
+        let owner = Owner::one_shot(gpu, "whisper");
         let engine = owner.take_turn(|turn| {
             let (engine, upload) = Engine::allocate(gpu, turn, path.as_ref(), &options)?;
             turn.claim_room()?;
             upload.run(gpu)?;
             Ok(engine)
         })?;
-        owner.prepare_switches();
-        Ok(Self { engine: ManuallyDrop::new(engine), threads: host::threads(options.threads), owner })
+        Ok(Self { engine: Owned::loaded(owner, engine), threads: host::threads(options.threads) })
     }
 
     /// What loading a model would take. This reads no weights and puts nothing on the GPU.
     pub fn estimate(gpu: &Gpu, path: impl AsRef<Path>, options: &WhisperOptions) -> Result<Estimate> {
         /// The five decoders of a retry take a self-attention cache seven times as large.
         const GROWTH: u64 = 6;
-        let (estimate, pools) = Owner::with_caches(gpu, "whisper").dry_run(|turn| {
+        let (estimate, pools) = Owner::one_shot(gpu, "whisper").dry_run(|turn| {
             let (engine, _) = Engine::allocate(gpu, turn, path.as_ref(), options)?;
             // SAFETY: both are alive.
             let [device, host] = [false, true]
@@ -93,25 +90,13 @@ impl Whisper {
 
 impl HasOwner for Whisper {
     fn owner(&self) -> &Owner {
-        &self.owner
-    }
-}
-
-impl Drop for Whisper {
-    fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        self.owner.visit(|_| unsafe { ManuallyDrop::drop(&mut self.engine) });
+        self.engine.owner()
     }
 }
 
 impl Engine {
     /// Allocates everything, and reads no weights.
-    pub(super) fn allocate(
-        gpu: &Gpu,
-        turn: &Turn<'_>,
-        path: &Path,
-        options: &WhisperOptions,
-    ) -> Result<(Self, Upload)> {
+    fn allocate(gpu: &Gpu, turn: &Turn<'_>, path: &Path, options: &WhisperOptions) -> Result<(Self, Upload)> {
         let params = sys::whisper_context_params {
             use_gpu: gpu.device() != Device::Cpu,
             device: gpu.as_ptr(),

@@ -4,6 +4,7 @@ use ggml_sys as sys;
 
 use super::Whisper;
 use super::model::computed;
+use crate::resident::sealed::HasOwner;
 use crate::{Audio, Error, Result, native};
 
 /// The spectrogram of up to 30 seconds of audio, ready for the encoder.
@@ -43,7 +44,7 @@ impl Window<'_> {
         if tokens.is_empty() || tokens.iter().any(|&token| token as usize >= vocabulary) {
             return Err(Error::InvalidArgument(format!("there must be tokens, each below {vocabulary}")));
         }
-        whisper.owner.take_turn(|turn| {
+        whisper.owner().take_turn(|turn| {
             turn.begin_last_pass();
             // SAFETY: the state holds a spectrogram, and is ours alone.
             computed(turn, || unsafe { sys::try_whisper_encode_with_state(model, state, 0, whisper.threads) })?;

@@ -10,6 +10,7 @@ use super::Whisper;
 use super::activity::{Activity, is_annotation};
 use super::model::computed;
 use crate::residency::Turn;
+use crate::resident::sealed::HasOwner;
 use crate::{Audio, Error, Result, native};
 
 const WINDOW: Duration = Duration::from_secs(sys::WHISPER_CHUNK_SIZE as u64);
@@ -91,7 +92,7 @@ impl Whisper {
         let ((model, state), samples) = (self.as_ptrs(), activity.cut(audio.samples()));
         let duration = duration_of(samples.len());
 
-        self.owner.take_turn(|turn| {
+        self.owner().take_turn(|turn| {
             let mut run = Run { turn, duration, done: 0.0, progress: &mut progress, is_cancelled: false };
             run.enter_window(0.0);
             params.progress_callback = Some(on_window);
