@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -37,7 +37,7 @@ pub struct BudgetArguments {
 impl DeviceArguments {
     /// A builder for the device, with `auto` decided.
     pub fn builder(&self, budget: Option<Size>) -> Result<GpuBuilder> {
-        let info = Gpu::builder().device(self.device).build()?.info();
+        let info = self.device.info()?;
         let builder = Gpu::builder().device(info.device);
         let builder = builder.budget(budget.map_or(info.memory.free, |budget| budget.bytes(info.memory.total)));
         let builder = match models::cache::folder() {
@@ -90,10 +90,11 @@ pub struct SpeechArguments {
 }
 
 impl SpeechArguments {
-    /// Transcribes with progress, for as long as `check` says to go on.
+    /// Transcribes the recording from `path` with progress, for as long as `check` says to go on.
     pub fn transcribe(
         &self,
         whisper: &mut Whisper,
+        path: &Path,
         audio: &Audio,
         check: impl Fn() -> ControlFlow<()>,
     ) -> Result<Transcript> {
@@ -113,7 +114,12 @@ impl SpeechArguments {
             check()
         };
         let options = TranscribeOptions { language: self.language.clone(), ..TranscribeOptions::default() };
-        Ok(whisper.transcribe_with(audio, &options, progress)?)
+        let transcript = whisper.transcribe_with(audio, &options, progress)?;
+        bar.finish_and_clear();
+        if transcript.text().is_empty() {
+            console::note(format!("no speech in {path:?}"));
+        }
+        Ok(transcript)
     }
 }
 
@@ -125,7 +131,7 @@ pub struct LlmArguments {
     /// The tokens of conversation that the model sees [default: 4096, or what fits]
     #[arg(long, value_name = "N")]
     ctx: Option<u32>,
-    /// The tokens of a prompt read at once [default: 512, or what fits]
+    /// The tokens of a prompt read at once [default: 512 or what fits, and up to 2048 with layers on the CPU]
     #[arg(long, value_name = "N")]
     batch: Option<u32>,
     /// How many layers to keep on the GPU: auto (as many as fit), all, or a number

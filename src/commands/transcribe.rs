@@ -46,10 +46,8 @@ impl Transcribe {
         let mut whisper = Whisper::load(&gpu, self.speech.model.path()?, self.budget.device.whisper_options())?;
 
         for path in &self.audio {
-            let transcript = self.speech.transcribe(&mut whisper, &audio::read(path)?, || ControlFlow::Continue(()))?;
-            if transcript.text().is_empty() {
-                console::note(format!("no speech in {path:?}"));
-            }
+            let transcript =
+                self.speech.transcribe(&mut whisper, path, &audio::read(path)?, || ControlFlow::Continue(()))?;
             self.print(path, &transcript)?;
         }
         Ok(())

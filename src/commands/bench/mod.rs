@@ -55,7 +55,12 @@ pub struct Bench {
 impl Bench {
     pub fn run(self) -> Result<()> {
         let gpu = self.device.builder(None)?.build()?;
-        let (info, whisper) = (gpu.info(), self.whisper.path()?);
+        let info = gpu.info();
+        ensure!(
+            info.device != Device::Cpu || self.vram.is_empty(),
+            "nothing takes turns on the CPU: leave out --vram, or choose another --device"
+        );
+        let whisper = self.whisper.path()?;
         let (llm, plan) = self.llm.fit(&gpu, self.device.threads)?;
         let link = (info.device != Device::Cpu).then(|| gpu.measure_link()).transpose()?;
         drop(gpu);
@@ -70,10 +75,6 @@ impl Bench {
         };
 
         let resident = measure(None)?;
-        ensure!(
-            info.device != Device::Cpu || self.vram.is_empty(),
-            "nothing takes turns on the CPU: leave out --vram, or choose another --device"
-        );
         let [smaller, larger] = {
             let mut sizes = resident.model_bytes;
             sizes.sort_unstable();

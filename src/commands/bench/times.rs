@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Serialize, Serializer};
 
 /// In milliseconds.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Times(Vec<f64>);
 
 impl Times {

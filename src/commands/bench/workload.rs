@@ -162,7 +162,10 @@ impl<'a> Models<'a> {
         let side_rounds = self.bench.rounds.get().div_ceil(2);
 
         for round in 0..WARM_UP_ROUNDS + side_rounds {
-            let (mut voice, mut transcribe) = (self.result.voice_ms.clone(), self.result.transcribe_ms.clone());
+            let Measurement { voice_ms: voice, transcribe_ms: transcribe, .. } = &mut self.result;
+            if round == WARM_UP_ROUNDS {
+                (*voice, *transcribe) = Default::default();
+            }
             chat.set_messages(history.clone());
             self.whisper.prefetch();
             thread::sleep(SPEAKING_TIME);
@@ -171,9 +174,6 @@ impl<'a> Models<'a> {
                 // The number keeps the question out of the cache.
                 Ok(chat.reply(&format!("{round} {}", heard.text()))?.step().transpose()?)
             })?;
-            if round >= WARM_UP_ROUNDS {
-                (self.result.voice_ms, self.result.transcribe_ms) = (voice, transcribe);
-            }
         }
         for round in 0..side_rounds {
             chat.set_messages(history.clone());

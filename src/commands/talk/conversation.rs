@@ -47,11 +47,9 @@ impl Conversation<'_> {
         self.whisper.prefetch();
         let audio = audio::read(path)?;
         let Self { interrupt, whisper, options, .. } = self;
-        let transcript = interrupt.during(|| options.speech.transcribe(whisper, &audio, || interrupt.check()))?;
+        let transcript = interrupt.during(|| options.speech.transcribe(whisper, path, &audio, || interrupt.check()))?;
         self.switches.show("whisper");
-        if transcript.text().is_empty() {
-            console::note(format!("no speech in {path:?}"));
-        } else if !options.json {
+        if !options.json && !transcript.text().is_empty() {
             console::print(format!("> {}\n", transcript.text()))?;
         }
         Ok(transcript.text().to_owned())
