@@ -1,17 +1,16 @@
 //! Full-size synthetic models, which only a real GPU runs in reasonable time. The GPU bundle runs these.
 
+use std::collections::HashMap;
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ggml_safe::{
     CacheType, Context, ContextOptions, Error, GIB, Gpu, Llama, LlamaOptions, MIB, Resident, Whisper, WhisperOptions,
 };
-use tracing_subscriber::prelude::*;
 
 use crate::assert_fails;
 use crate::estimates::{Totals, llama_totals, whisper_totals};
 use crate::release::run_cycles;
+use crate::support::events::Recording;
 use crate::support::{
     self, Models, bits, builder, card, gpu, load_llama, load_whisper, recording, sized, synthetic, tokens,
 };
@@ -30,20 +29,35 @@ fn with_history(gpu: &Gpu, name: &str) -> Context {
     context
 }
 
-fn reference_rounds(gpu: &Gpu, count: usize) -> Vec<[Vec<u32>; 2]> {
+/// This process's resident memory.
+fn ram() -> u64 {
+    fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<u64>().unwrap() * 4096
+}
+
+/// Calls `check` with each round's logits, and returns the RAM in use after the last.
+fn reference_rounds(gpu: &Gpu, count: usize, mut check: impl FnMut([Vec<u32>; 2])) -> u64 {
     let (mut whisper, mut context) = (load_whisper(gpu, synthetic("whisper-large")), with_history(gpu, "llama-8b"));
     let mut window = whisper.window(&recording("turn-1")).unwrap();
-    (0..count).map(|_| [bits(window.logits_after(&tokens(24)).unwrap()), llama_turn(&mut context, 1024, 64)]).collect()
+    for _ in 0..count {
+        check([bits(window.logits_after(&tokens(24)).unwrap()), llama_turn(&mut context, 1024, 64)]);
+    }
+    ram()
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_reference_workload_keeps_to_6_gib_with_identical_logits() {
-    let expected = reference_rounds(&gpu(), 1).remove(0);
-    let gpu = builder().budget(6 * GIB).build().unwrap();
-    let (rounds, peak) = card::peak_during(&gpu, || reference_rounds(&gpu, 20));
-    println!("the driver's peak was {} MiB", peak / MIB);
-    assert!(peak <= 6 * GIB && rounds.iter().all(|round| *round == expected));
+fn the_reference_workload_keeps_to_6_gib_with_identical_logits_and_little_more_ram_than_it_evicts() {
+    let mut expected = Default::default();
+    let resident_ram = reference_rounds(&gpu(), 1, |logits| expected = logits);
+    let (gpu, events) = (builder().budget(6 * GIB).build().unwrap(), Recording::start());
+    let (ram, peak) = card::peak_during(&gpu, || reference_rounds(&gpu, 20, |logits| assert!(logits == expected)));
+
+    let moves = events.take("moved a page");
+    let evictions = moves.iter().filter(|event| event["action"] == "Evict");
+    let sizes: HashMap<_, u64> = evictions.map(|event| (&event["page"], event["size"].parse().unwrap())).collect();
+    let (evicted, more_ram) = (sizes.values().sum::<u64>() / MIB, ram.saturating_sub(resident_ram) / MIB);
+    println!("the driver's peak was {} MiB; {evicted} MiB were ever evicted, for {more_ram} MiB more RAM", peak / MIB);
+    assert!(peak <= 6 * GIB && more_ram <= evicted * 11 / 10 + 256);
 }
 
 #[test]
@@ -67,36 +81,22 @@ fn logits_repeat_over_500_rounds_of_three_models_with_random_budgets_and_orders(
     }
 }
 
-/// Counts the kernels whose shared memory limit is raised.
-struct RaisedLimits(Arc<AtomicUsize>);
-
-impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for RaisedLimits {
-    fn on_event(&self, event: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
-        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
-            self.0.fetch_add(format!("{value:?}").contains("raised the shared memory limit").into(), Ordering::Relaxed);
-        });
-    }
-}
-
 #[test]
 #[ignore = "needs a GPU"]
 fn fifty_cycles_of_release_leak_nothing_and_set_each_attribute_again() {
-    let raised = Arc::new(AtomicUsize::new(0));
-    tracing_subscriber::registry().with(RaisedLimits(Arc::clone(&raised))).init();
+    let events = Recording::start();
     let models = Models { whisper: synthetic("whisper-tiny"), llm: synthetic("llama-1b"), context: 1024 };
     for flash_attention in [true, false] {
         let mut cycles = Vec::new();
         run_cycles(&gpu(), &models, flash_attention, 50, |_| {
             let [descriptors, threads] =
                 ["fd", "task"].map(|folder| fs::read_dir(format!("/proc/self/{folder}")).unwrap().count());
-            let pages: u64 =
-                fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap();
-            cycles.push((raised.swap(0, Ordering::Relaxed), descriptors, threads, pages * 4096 / MIB));
+            cycles.push((events.take("raised the shared memory limit").len(), descriptors, threads, ram() / MIB));
         });
         let (early, last) = (cycles[9], cycles[49]);
         println!("attributes, descriptors, threads and MiB of RAM: {early:?} after 10 cycles, {last:?} after 50");
         assert!(cycles.iter().all(|cycle| cycle.0 > 0 && cycle.0 == cycles[0].0), "{cycles:?}");
-        assert!(last.1 <= early.1 && last.2 <= early.2 + 1 && last.3 <= early.3 + 32, "{cycles:?}");
+        assert!(last.1 <= early.1 && last.2 <= early.2 + 1 && last.3 <= early.3 + 8, "{cycles:?}");
     }
 }
 
@@ -191,6 +191,16 @@ fn fit_uses_all_of_6_gib_and_nearly_all_of_4() {
     let run =
         || Llama::load(&gpu, synthetic("llama-8b"), more)?.context(plan.context)?.evaluate(&tokens(4096)).map(drop);
     assert_fails!(run(), Error::OverBudget { .. });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_estimate_bounds_the_peak_with_the_batch_that_fit_enlarges() {
+    let (path, partly) = (synthetic("llama-8b"), LlamaOptions { gpu_layers: Some(16) });
+    let plan = Llama::fit(&gpu(), &path, &partly, &ContextOptions::default()).unwrap();
+    let totals = llama_totals(&path, &plan.model, &plan.context, 4096);
+    println!("{} MiB estimated for a peak of {}", totals.estimated / MIB, totals.measured / MIB);
+    assert!(plan.context.batch == Some(2048) && totals.is_within(256 * MIB));
 }
 
 #[test]

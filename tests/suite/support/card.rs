@@ -18,8 +18,7 @@ const HOG_VARIABLE: &str = "GGML_TURNS_TEST_LEAVE_FREE";
 static DRIVER: LazyLock<Library> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.unwrap());
 
 /// What other processes hold, which the tests take to be constant.
-static BASELINE: LazyLock<u64> =
-    LazyLock::new(|| Gpu::builder().device(super::device()).build().unwrap().info().memory.used());
+static BASELINE: LazyLock<u64> = LazyLock::new(|| super::device().info().unwrap().memory.used());
 
 /// Calls the driver, and returns whether it succeeded.
 macro_rules! driver {

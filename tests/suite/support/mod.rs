@@ -1,6 +1,7 @@
 //! What the tests share: the device, the models and the command.
 
 pub mod card;
+pub mod events;
 mod pair;
 
 use std::collections::HashMap;
