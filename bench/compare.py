@@ -80,6 +80,19 @@ def show(what: str, ours: float, peer: float) -> None:
     print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x", flush=True)
 
 
+def show_resident(pair: Pair, where: str, *arguments: object) -> Figures:
+    """Print each side's best of five runs with nothing to switch."""
+    # A shared machine's speed drifts by more than the difference, so the two alternate.
+    ours, stock = [], []
+    for _ in range(5):
+        ours.append(pair.ours("bench", "--rounds", 5, *arguments)["resident"])
+        stock.append(pair.stock("resident", rounds=5))
+    for step in STEPS:
+        best = min(median(run, step) for run in ours)
+        show(f"{where}, {step}", best, min(run[step] for run in stock))
+    return {"ours": ours, "stock": stock}
+
+
 def show_budgets(name: str, report: Figures) -> None:
     """Print each budget's overhead beside the time that the link needs."""
     for run in report["budgets"]:
@@ -103,29 +116,28 @@ def switching(options: argparse.Namespace) -> Figures:
     """The reference workload against reloading, swapping and restarting."""
     pair = reference(options)
     ours = pair.ours("bench", "--vram", "6G,7G,8G,9G", "--rounds", ROUNDS)
-    resident, tight = ours["resident"], ours["budgets"][0]
+    tight = ours["budgets"][0]
     print(f"{ours['description']}, {ours['link_bytes_per_second']['in'] / 1e9:.1f} GB/s")
     show_budgets("reference", ours)
-    stock = pair.stock("resident")
-    for step in STEPS:
-        show(f"resident {step}", median(resident, step), stock[step])
+    resident = show_resident(pair, "resident", "--resident-only")
 
     reloads = [pair.stock("reload", mode, rounds=3) for mode in ("mmap", "no-mmap")]
-    for model in ("whisper", "llm"):
-        fastest = min(run[f"{model}_load"] for run in reloads)
-        show(f"loading {model}", median(resident, f"{model}_load"), fastest)
+    for step in ("whisper_load", "llm_load"):
+        loading = statistics.median(median(run, step) for run in resident["ours"])
+        show(step.replace("_", " "), loading, min(run[step] for run in reloads))
     sizes = pair.ours("estimate")
     whisper, llm = sizes["whisper"], sizes["llm"]
     swapped = (whisper["weights_bytes"], llm["weights_bytes"], llm["state_bytes"])
     script = Path(__file__).with_name("torch_swap.py")
     peers = json.loads(output_of(sys.executable, script, *swapped))
-    peers["reload"] = min(run["round"] for run in reloads) - stock["round"]
+    stock_round = statistics.median(run["round"] for run in resident["stock"])
+    peers["reload"] = min(run["round"] for run in reloads) - stock_round
     for name, overhead in peers.items():
         show(f"overhead at 6 GiB against {name}", tight["overhead_ms"], overhead)
     show("voice against hand-tuned", tight["voice_overhead_ms"], peers["hand-tuned swap"])
     restart = pair.restart_ms()
-    show("waking against restarting", median(resident, "wake"), restart)
-    return {"ours": ours, "stock": stock, "peers": peers, "restart": restart}
+    show("waking against restarting", median(ours["resident"], "wake"), restart)
+    return {"ours": ours, "resident": resident, "peers": peers, "restart": restart}
 
 
 def shapes(options: argparse.Namespace) -> Figures:
@@ -151,31 +163,29 @@ def shapes(options: argparse.Namespace) -> Figures:
 def offload(options: argparse.Namespace) -> Figures:
     """A prompt of 2048 tokens and 8 more, with some of the layers on the CPU."""
     pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
-    work = ("--prompt", 2048, "--generate", 8, "--history", 0, "--rounds", 3)
+    work = ("--resident-only", "--prompt", 2048, "--generate", 8, "--history", 0, "--rounds", 3)
     figures = {}
     for layers in (0, 16):
-        ours = pair.ours("bench", "--resident-only", "--gpu-layers", layers, *work)
-        figures[f"{layers} ours"] = ours
+        ours, fitted = (
+            pair.ours("bench", "--gpu-layers", layers, *work, *batch)["resident"]
+            for batch in (("--batch", 512), ())
+        )
+        figures[f"{layers} ours"], figures[f"{layers} fitted"] = ours, fitted
         for mode in ("mmap", "no-mmap"):
             stock = pair.stock("offload", layers, 2048, 8, mode, history=0, rounds=2)
             figures[f"{layers} {mode}"] = stock
             for step in ("prompt", "generate"):
-                what = f"{layers} layers, {step} against {mode}"
-                show(what, median(ours["resident"], step), stock[step])
+                show(f"{layers} layers, {step} against {mode}", median(ours, step), stock[step])
+        more = (fitted["model_bytes"][1] - ours["model_bytes"][1]) // MIB
+        what = f"{layers} layers, fit's batch in {more} MiB more"
+        show(what, median(fitted, "prompt"), figures[f"{layers} no-mmap"]["prompt"])
     return figures
 
 
 def cpu(options: argparse.Namespace) -> Figures:
     """Trained models on the CPU, with both programs built for it."""
     pair = Pair(options, "hf:openai/whisper-tiny", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8_0")
-    # Alternating, and keeping each side's best, evens out a shared machine.
-    runs = [
-        (pair.ours("bench", "--device", "cpu", "--rounds", 5)["resident"], pair.stock("resident"))
-        for _ in range(5)
-    ]
-    for step in STEPS:
-        ours = min(median(figures, step) for figures, _ in runs)
-        show(f"on the CPU, {step}", ours, min(stock[step] for _, stock in runs))
+    figures = show_resident(pair, "on the CPU", "--device", "cpu")
 
     def fastest(*command: object) -> float:
         return min(timeit.repeat(lambda: output_of(*command), number=1, repeat=9)) * 1e3
@@ -183,7 +193,7 @@ def cpu(options: argparse.Namespace) -> Figures:
     talk = ("talk", "--device", "cpu", "--whisper", pair.whisper, "--llm", pair.llm)
     loading = (options.stock, "load", pair.whisper, pair.llm, 4096, 0, 0)
     show("starting with cached models", fastest(options.command, *talk), fastest(*loading))
-    return {"runs": runs}
+    return figures
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
