@@ -96,9 +96,15 @@ pub fn victims(table: &Table, user: OwnerId, urgency: Urgency, bytes: u64) -> Op
 /// The weights that will be evicted once every user has had a turn, and that have no host copy yet.
 pub fn future_victims(table: &Table, usable: u64) -> Vec<PageId> {
     let shortfall = table.bytes(|_, _| true).saturating_sub(usable);
+    let victims_of = |user| {
+        // One that hands over makes some of its own room: its last weights replace its first.
+        let is_own = |buffer: &Buffer| buffer.owner == user && buffer.kind == Kind::Weights && table[user].hands_over;
+        let own_room = table.bytes(|buffer, _| is_own(buffer)) / 5;
+        first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), shortfall.saturating_sub(own_room))
+    };
     let mut pages: Vec<_> = table
         .users()
-        .flat_map(|user| first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), shortfall))
+        .flat_map(victims_of)
         .filter(|&id| table.buffers[&id.buffer].kind == Kind::Weights && table[id].contents.dirty)
         .collect();
     pages.sort_unstable();

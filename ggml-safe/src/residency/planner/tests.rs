@@ -115,3 +115,14 @@ fn pinned_and_leased_pages_stay() {
 
     assert_eq!(settle(&mut table, 2, C, Urgency::Demand, &wanted), []);
 }
+
+#[test]
+fn copies_are_made_ahead_of_the_shortfall_less_the_room_that_a_handover_makes() {
+    let mut table = Table::default();
+    let [small, large] = [(A, 20), (B, 30)].map(|(owner, pages)| add(&mut table, owner, Kind::Weights, pages));
+    small.iter().chain(&large).for_each(|&page| table[page].contents.dirty = true);
+    assert_eq!(future_victims(&table, 32), [&small[2..], &large[12..]].concat());
+
+    table[A].hands_over = true;
+    assert_eq!(future_victims(&table, 32), [&small[2..], &large[16..], &small[..2]].concat());
+}
