@@ -121,10 +121,17 @@ def switching(options: argparse.Namespace) -> Figures:
     show_budgets("reference", ours)
     resident = show_resident(pair, "resident", "--resident-only")
 
-    reloads = [pair.stock("reload", mode, rounds=3) for mode in ("mmap", "no-mmap")]
-    for step in ("whisper_load", "llm_load"):
+    loads, reloads = (
+        [pair.stock(what, mode, rounds=3) for mode in ("mmap", "no-mmap")]
+        for what in ("load", "reload")
+    )
+    for what, step, runs in (
+        ("loading whisper", "whisper_load", loads + reloads),
+        ("loading the llm", "llm_load", loads),
+        ("the same, with no tokenizer in the peer", "llm_load", reloads),
+    ):
         loading = statistics.median(median(run, step) for run in resident["ours"])
-        show(step.replace("_", " "), loading, min(run[step] for run in reloads))
+        show(what, loading, min(run[step] for run in runs))
     sizes = pair.ours("estimate")
     whisper, llm = sizes["whisper"], sizes["llm"]
     swapped = (whisper["weights_bytes"], llm["weights_bytes"], llm["state_bytes"])

@@ -189,6 +189,14 @@ void reload(llama_load_mode mode) {
     }, 1);
 }
 
+// A first load needs the tokenizer. With no rounds it loads once, to be timed from outside.
+void load(llama_load_mode mode) {
+    repeat([&] {
+        Llama   llama(mode, false);
+        Whisper whisper;
+    }, 1);
+}
+
 void save(const char * path) {
     const std::vector<uint8_t> state = history_state();
     require(bool(std::ofstream(path, std::ios::binary).write((const char *) state.data(), state.size())), "write the state");
@@ -239,8 +247,7 @@ int main(int argc, char ** argv) {
     } else if (mode == "reload") {
         reload(load_mode);
     } else if (mode == "load") {
-        Llama llama(load_mode, false);
-        Whisper whisper;
+        load(load_mode);
     } else if (mode == "save") {
         save(more.at(0).c_str());
     } else if (mode == "resume") {
