@@ -102,8 +102,10 @@ struct Llama {
     void truncate(int length) { llama_memory_seq_rm(llama_get_memory(context), 0, length, -1); }
 
     void turn(int prompt = PROMPT_TOKENS, int generated = GENERATED_TOKENS) {
-        truncate(settings.history);
-        timed("prompt", [&] { evaluate(tokens(settings.history, prompt)); });
+        timed("prompt", [&] {
+            truncate(settings.history);
+            evaluate(tokens(settings.history, prompt));
+        });
         timed("generate", [&] {
             for (llama_token token : tokens(settings.history + prompt, generated)) {
                 evaluate({ token });
