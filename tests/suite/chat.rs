@@ -1,14 +1,14 @@
 //! Conversations: long ones, edited ones, and text that looks like something else.
 
-use ggml_safe::{Chat, ChatOptions, ContextOptions, Error, Message, Role, Sampling, Stop};
+use ggml_safe::{Chat, ChatOptions, Error, Message, Role, Sampling, Stop};
 
 use crate::assert_fails;
-use crate::support::{self, gpu, sized, synthetic};
+use crate::support::{self, batched, gpu, synthetic};
 
 const IM_END: u32 = 4;
 
 fn options(size: u32) -> ChatOptions {
-    let context = ContextOptions { batch: Some(32), ..sized(size) };
+    let context = batched(size, 32);
     ChatOptions { context, sampling: Sampling::greedy(), max_tokens: Some(3), ..ChatOptions::default() }
 }
 

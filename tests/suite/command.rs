@@ -79,15 +79,10 @@ fn talk_reports_each_turn_and_its_switches_as_json() {
             (&expected.evaluated.into(), &"max_tokens".into())
         );
         assert!(turn["peak_vram_bytes"].as_u64().unwrap() <= budget);
-        let switch = &turns[1]["switches"][0];
-        assert!(
-            switch["to"].is_string()
-                && switch["bytes_in"].is_u64()
-                && switch["bytes_out"].is_u64()
-                && switch["ms"].is_f64(),
-            "{turn}"
-        );
     }
+    let switch = &turns[1]["switches"][0];
+    assert!(switch["to"].is_string() && switch["ms"].is_f64(), "{switch}");
+    assert!(switch["bytes_in"].is_u64() && switch["bytes_out"].is_u64(), "{switch}");
 }
 
 #[test]
@@ -201,6 +196,7 @@ fn errors_name_their_cause() {
     assert_refused(toy_talk().args(["--session", "samples/word.wav"]), "not a saved conversation");
     assert_refused(toy_talk().args(["--language", "xx", "samples/word.wav"]), "unknown language");
     assert_refused(command("talk").args(["--device", "cuda99"]), "cuda99");
+    assert_refused(command("bench").args(["--device", "cpu", "--vram", "1G"]), "leave out --vram");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use ggml_safe::{
 };
 
 use crate::assert_fails;
-use crate::support::{self, budget_with, builder, card, gpu, recording, sized, synthetic, tokens};
+use crate::support::{self, batched, budget_with, builder, card, gpu, recording, sized, synthetic, tokens};
 
 /// An estimated total with the context, and the driver's peak.
 pub struct Totals {
@@ -116,8 +116,7 @@ fn facts_come_from_the_header() {
 
 #[test]
 fn fit_takes_as_many_layers_as_fit_and_keeps_what_the_user_set() {
-    let (path, auto, context) =
-        (synthetic("moe-toy"), LlamaOptions::default(), ContextOptions { batch: Some(32), ..sized(300) });
+    let (path, auto, context) = (synthetic("moe-toy"), LlamaOptions::default(), batched(300, 32));
     let whole = Llama::fit(&gpu(), &path, &auto, &ContextOptions::default()).unwrap();
     assert_eq!((whole.model.gpu_layers, whole.context.size, whole.context.batch), (Some(7), Some(4096), Some(512)));
 

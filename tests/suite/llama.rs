@@ -6,7 +6,7 @@ use ggml_safe::gguf::GgufWriter;
 use ggml_safe::{CacheType, ContextOptions, DType, Error, Sampler, Sampling};
 
 use crate::assert_fails;
-use crate::support::{bits, difference, gpu, load_llama, sized, synthetic, tokens};
+use crate::support::{batched, bits, difference, gpu, load_llama, sized, synthetic, tokens};
 
 #[test]
 fn a_seed_repeats_its_choices() {
@@ -43,7 +43,7 @@ fn contexts_on_one_model_are_independent_whatever_their_cache() {
 fn going_back_gives_what_a_fresh_context_gives_in_every_kind_of_model() {
     for family in ["llama", "window", "recurrent"] {
         let llama = load_llama(&gpu(), synthetic(&format!("{family}-toy")));
-        let options = ContextOptions { batch: Some(64), ..sized(1024) };
+        let options = batched(1024, 64);
         let (mut fresh, mut reused) = (llama.context(options.clone()).unwrap(), llama.context(options).unwrap());
         reused.evaluate(&tokens(700)).unwrap();
         reused.truncate(100);

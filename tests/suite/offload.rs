@@ -2,7 +2,7 @@
 
 use ggml_safe::{Llama, LlamaOptions, Resident};
 
-use crate::support::{self, bits, builder, difference, recording, sized, synthetic, tokens};
+use crate::support::{self, batched, bits, builder, difference, recording, sized, synthetic, tokens};
 
 #[test]
 fn any_number_of_layers_gives_the_same_answer_with_the_prompt_on_the_gpu() {
@@ -10,7 +10,7 @@ fn any_number_of_layers_gives_the_same_answer_with_the_prompt_on_the_gpu() {
         let gpu = builder().virtual_memory(is_paged).build().unwrap();
         let run = |gpu_layers| {
             let llama = Llama::load(&gpu, synthetic(&format!("{family}-toy")), LlamaOptions { gpu_layers }).unwrap();
-            let mut context = llama.context(ggml_safe::ContextOptions { batch: Some(64), ..sized(256) }).unwrap();
+            let mut context = llama.context(batched(256, 64)).unwrap();
             context.evaluate(&tokens(150)).unwrap();
             assert!(context.footprint().resident > 0, "the prompt did not visit the GPU");
             (context.evaluate(&[400]).unwrap().to_vec(), llama.footprint().allocated.weights)

@@ -2,11 +2,11 @@
 
 use ggml_safe::graph::Network;
 use ggml_safe::sim::Faults;
-use ggml_safe::{DType, Device, Error, Gpu, MIB, Resident, Result, Whisper, WhisperOptions, host};
+use ggml_safe::{DType, Error, Gpu, MIB, Resident, Result, Whisper, WhisperOptions, host};
 
 use crate::assert_fails;
 use crate::support::card::Hog;
-use crate::support::{self, Models, bits, budget_with, builder, gpu, recording, sized, tokens};
+use crate::support::{self, Models, bits, budget_with, builder, cpu, gpu, recording, sized, tokens};
 
 /// Runs a step. If memory runs out, the fault is lifted and the step must then succeed.
 fn retrying<T>(gpu: &Gpu, failures: &mut u32, mut step: impl FnMut() -> Result<T>) -> T {
@@ -110,7 +110,7 @@ fn a_model_over_the_budget_is_refused_with_both_sizes() {
 
 #[test]
 fn what_would_not_fit_in_ram_is_refused_on_the_cpu() {
-    let cpu = Gpu::builder().device(Device::Cpu).build().unwrap();
+    let cpu = cpu();
     let names: Vec<_> = (0..=host::memory().total >> 32).map(|index| index.to_string()).collect();
     let tensors: Vec<_> = names.iter().map(|name| (&**name, DType::F32, &[1 << 30][..])).collect();
     assert_fails!(Network::new(&cpu, "huge").buffer(&tensors), Error::OutOfHostMemory { .. });

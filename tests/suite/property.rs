@@ -3,12 +3,12 @@
 use fastrand::Rng;
 use ggml_safe::{Context, Gpu, MIB, Resident};
 
-use crate::support::{self, bits, builder, gpu, sized, synthetic};
+use crate::support::{self, batched, bits, builder, gpu, synthetic};
 
 const FAMILIES: [&str; 4] = ["llama", "moe", "window", "recurrent"];
 
 fn load(gpu: &Gpu, family: &str) -> Context {
-    let options = ggml_safe::ContextOptions { batch: Some(16), ..sized(512) };
+    let options = batched(512, 16);
     support::load_llama(gpu, synthetic(&format!("{family}-toy"))).context(options).unwrap()
 }
 

@@ -68,7 +68,7 @@ impl User {
 }
 
 #[track_caller]
-pub fn printed_path(output: Output) -> PathBuf {
+fn printed_path(output: Output) -> PathBuf {
     crate::support::printed(output).trim_end().into()
 }
 

@@ -4,12 +4,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ggml_safe::{
-    ContextOptions, Device, Error, Gpu, Llama, LlamaOptions, MIB, ModelFacts, Resident, Whisper, WhisperOptions, sys,
+    ContextOptions, Error, Gpu, Llama, LlamaOptions, MIB, ModelFacts, Resident, Whisper, WhisperOptions, sys,
 };
 
 use crate::assert_fails;
 use crate::support::card::{self, Hog};
-use crate::support::{self, Models, bits, builder, gpu, recording, tokens};
+use crate::support::{self, Models, bits, builder, cpu, gpu, recording, tokens};
 
 #[track_caller]
 fn assert_released(gpu: &Gpu, after: &str) {
@@ -28,7 +28,7 @@ fn looking_estimating_and_running_on_the_cpu_create_no_context() {
     assert_released(&gpu, "fitting");
     Whisper::estimate(&gpu, &models.whisper, &WhisperOptions::default()).unwrap();
     assert_released(&gpu, "estimating");
-    models.load(Gpu::builder().device(Device::Cpu).build().unwrap()).exchange(1).unwrap();
+    models.load(cpu()).exchange(1).unwrap();
     assert_released(&gpu, "running on the CPU");
 }
 

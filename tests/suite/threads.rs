@@ -10,7 +10,7 @@ use std::time::Duration;
 use ggml_safe::{Context, Error, MIB, Resident, TranscribeOptions};
 
 use crate::assert_fails;
-use crate::support::{self, Models, bits, builder, card, recording, sized, synthetic, tokens};
+use crate::support::{self, Models, batched, bits, builder, card, recording, sized, synthetic, tokens};
 
 fn cancel(_: f32) -> ControlFlow<()> {
     ControlFlow::Break(())
@@ -96,7 +96,7 @@ fn models_that_fit_together_run_at_the_same_time() {
     let (gpu, inside) = (support::gpu(), Barrier::new(2));
     let llama = support::load_llama(&gpu, synthetic("llama-toy"));
     let run = || {
-        let mut context = llama.context(ggml_safe::ContextOptions { batch: Some(8), ..sized(64) }).unwrap();
+        let mut context = llama.context(batched(64, 8)).unwrap();
         // Each waits, in the middle of its call, for the other to be in the middle of its own.
         let meet = |_| {
             inside.wait();

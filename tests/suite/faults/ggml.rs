@@ -1,9 +1,11 @@
+//! Bad shapes, types and indices in users' graphs.
+
 use fastrand::Rng;
 use ggml_safe::graph::{Buffer, Builder, Network, Node, Packed, Pool, RopeStyle, Sliding};
 use ggml_safe::{DType, Error, Result};
 
 use crate::assert_fails;
-use crate::support::gpu;
+use crate::support::{cpu, gpu};
 
 fn buffer(network: &Network) -> Buffer {
     let tensors = [
@@ -31,7 +33,7 @@ fn shapes_types_and_lengths_that_do_not_agree_are_refused() {
     for shape in [&[][..], &[0], &[33], &[32, 1, 1, 1, 1], &[32, usize::MAX]] {
         assert_fails!(network.buffer(&[("x", DType::Q4_0, shape)]), Error::InvalidArgument(_));
     }
-    let other = Network::new(&ggml_safe::Gpu::builder().device(ggml_safe::Device::Cpu).build().unwrap(), "other");
+    let other = Network::new(&cpu(), "other");
     assert_fails!(other.graph(|graph| graph.read(&a)?.relu()?.store(&a)), Error::InvalidArgument(_));
 }
 

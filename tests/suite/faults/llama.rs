@@ -1,10 +1,12 @@
+//! Bad files, settings and tokens for a language model.
+
 use std::fs;
 use std::num::NonZero;
 
 use ggml_safe::{CacheType, ContextOptions, Error, Llama, LlamaOptions, Sampler, Sampling};
 
 use crate::assert_fails;
-use crate::support::{bits, gpu, load_llama, sized, synthetic, tokens};
+use crate::support::{batched, bits, gpu, load_llama, sized, synthetic, tokens};
 
 #[test]
 fn changing_the_file_of_a_loaded_model_changes_nothing() {
@@ -41,9 +43,7 @@ fn an_unfinished_download_is_refused() {
 fn sizes_batches_and_threads_are_checked() {
     let llama = load_llama(&gpu(), synthetic("llama-toy"));
     let unflashed = ContextOptions { cache_type: CacheType::Q8_0, flash_attention: Some(false), ..sized(64) };
-    for refused in
-        [sized(0), sized(200_000), sized(u32::MAX), ContextOptions { batch: Some(0), ..sized(64) }, unflashed]
-    {
+    for refused in [sized(0), sized(200_000), sized(u32::MAX), batched(64, 0), unflashed] {
         assert_fails!(llama.context(refused), Error::InvalidArgument(_));
     }
     for (size, batch) in [(1, u32::MAX), (40, 1), (40, 7), (40, 4096)] {

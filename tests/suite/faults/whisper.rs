@@ -1,3 +1,5 @@
+//! Bad files, samples and options for whisper.
+
 use std::fs;
 use std::num::NonZero;
 use std::ops::ControlFlow;

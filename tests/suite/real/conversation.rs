@@ -1,3 +1,5 @@
+//! The sample conversation on trained models, in turns.
+
 use ggml_safe::sim::Faults;
 
 use super::words;

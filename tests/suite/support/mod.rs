@@ -43,6 +43,10 @@ pub fn gpu() -> Gpu {
     builder().build().unwrap()
 }
 
+pub fn cpu() -> Gpu {
+    Gpu::builder().device(Device::Cpu).build().unwrap()
+}
+
 /// The budget that leaves `room` beside the context. Call it while no other `Gpu` is open.
 pub fn budget_with(room: u64) -> u64 {
     static RESERVED: LazyLock<u64> = LazyLock::new(|| {
@@ -100,6 +104,10 @@ pub fn load_whisper(gpu: &Gpu, path: impl AsRef<Path>) -> Whisper {
 
 pub fn sized(size: u32) -> ContextOptions {
     ContextOptions { size: Some(size), ..ContextOptions::default() }
+}
+
+pub fn batched(size: u32, batch: u32) -> ContextOptions {
+    ContextOptions { batch: Some(batch), ..sized(size) }
 }
 
 /// Ordinary tokens of any vocabulary.
