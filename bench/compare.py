@@ -81,10 +81,10 @@ def show(what: str, ours: float, peer: float) -> None:
 
 
 def show_resident(pair: Pair, where: str, *arguments: object) -> Figures:
-    """Print each side's best of five runs with nothing to switch."""
+    """Print each side's best of four runs with nothing to switch."""
     # A shared machine's speed drifts by more than the difference, so the two alternate.
     ours, stock = [], []
-    for _ in range(5):
+    for _ in range(4):
         ours.append(pair.ours("bench", "--rounds", 5, *arguments)["resident"])
         stock.append(pair.stock("resident", rounds=5))
     for step in STEPS:
@@ -97,12 +97,14 @@ def show_budgets(name: str, report: Figures) -> None:
     """Print each budget's overhead beside the time that the link needs."""
     for run in report["budgets"]:
         short, moved = run["shortfall_bytes"] // MIB, run["bytes_in"] // MIB
+        first, warm = run["first_round"]["waited_ms"], run["waited_ms"]
         same = "" if run["logits_identical"] else ", LOGITS DIFFER"
         print(
             f"{name} at {run['budget_bytes'] // MIB} MiB: overhead "
             f"{run['overhead_ms']:.1f} ms, link {run['link_ms']:.1f} ms, "
             f"voice {run['voice_overhead_ms']:.1f} ms, {short} MiB short, "
-            f"{moved} MiB in, {run['host_bytes'] // MIB} MiB of copies{same}",
+            f"{moved} MiB in, {run['host_bytes'] // MIB} MiB of copies, waits "
+            f"{first:.0f} ms at first and {warm:.0f} warm{same}",
             flush=True,
         )
 

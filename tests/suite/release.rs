@@ -1,7 +1,7 @@
 //! Holding nothing until it is needed, and giving it all back.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ggml_safe::{
     ContextOptions, Error, Gpu, Llama, LlamaOptions, MIB, ModelFacts, Resident, Whisper, WhisperOptions, sys,
@@ -9,7 +9,7 @@ use ggml_safe::{
 
 use crate::assert_fails;
 use crate::support::card::{self, Hog};
-use crate::support::{self, Models, bits, builder, cpu, gpu, recording, tokens};
+use crate::support::{self, Models, bits, builder, cpu, gpu, recording, tokens, wait_until};
 
 #[track_caller]
 fn assert_released(gpu: &Gpu, after: &str) {
@@ -96,20 +96,13 @@ fn reset_refuses_while_anything_is_resident() {
 #[test]
 fn an_idle_device_is_released_unless_a_model_is_pinned() {
     let mut pair = Models::toys().load(builder().release_after(Duration::from_millis(30)).build().unwrap());
-    let wait_until = |is_done: &dyn Fn() -> bool| {
-        let deadline = Instant::now() + Duration::from_secs(30);
-        while !is_done() {
-            assert!(Instant::now() < deadline, "nothing was released");
-            thread::sleep(Duration::from_millis(5));
-        }
-    };
     pair.whisper.pin().unwrap();
     pair.exchange(1).unwrap();
-    wait_until(&|| pair.chat.footprint().resident + pair.chat.context().model().footprint().resident == 0);
+    wait_until(|| pair.chat.footprint().resident + pair.chat.context().model().footprint().resident == 0);
     assert!(card::is_awake(&pair.gpu) && pair.whisper.footprint().resident > 0);
 
     pair.whisper.unpin();
-    wait_until(&|| !pair.gpu.status().awake);
+    wait_until(|| !pair.gpu.status().awake);
     assert_released(&pair.gpu, "idling");
     let second = pair.exchange(2).unwrap();
     assert!(second.evaluated < second.prompt_tokens);

@@ -89,6 +89,17 @@ fn only_the_shortfall_moves_and_weights_are_copied_out_once() {
 }
 
 #[test]
+fn sim_a_prefetch_brings_back_all_that_the_last_call_used() {
+    let mut whisper = support::load_whisper(&support::gpu(), support::synthetic("whisper-toy"));
+    let expected = whisper.transcribe(&recording("turn-1")).unwrap();
+    let used = whisper.footprint().resident;
+    whisper.park().unwrap();
+    whisper.prefetch();
+    support::wait_until(|| whisper.footprint().resident == used);
+    assert_eq!(whisper.transcribe(&recording("turn-1")).unwrap(), expected);
+}
+
+#[test]
 fn a_half_read_reply_survives_a_transcription() {
     let models = Models::toys();
     let (expected, budget) = models.reference(true);

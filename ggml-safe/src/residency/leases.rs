@@ -47,10 +47,13 @@ impl Residency {
     }
 
     pub(super) fn start_prefetch(&self, state: &mut Locked<'_>, user: OwnerId) {
-        if !state.releasing
-            && let Some(prefetch) = state.plan_prefetch(user)
-        {
-            (state.prefetch, state.handover) = (Some(prefetch), None);
+        let plan = state.plan_prefetch(user);
+        self.follow(state, plan);
+    }
+
+    pub(super) fn follow(&self, state: &mut Locked<'_>, prefetch: Option<Prefetch>) {
+        if prefetch.is_some() && !state.releasing {
+            (state.prefetch, state.handover) = (prefetch, None);
             self.work.notify_one();
         }
     }
@@ -77,7 +80,7 @@ impl Residency {
     /// Waits until the pages fit beside those that other threads have leased.
     pub(super) fn wait_for_room(&self, state: &mut Locked<'_>, user: OwnerId, pages: &[PageId]) -> Result<()> {
         self.timed(state, user, |state| self.wake(state))?;
-        let needed = pages.iter().map(|&id| state.table[id].size).sum();
+        let needed = state.table.size_of(pages);
         loop {
             let available = state.available_to(user);
             if needed > available {

@@ -131,7 +131,8 @@ impl Owner {
 
     pub(crate) fn prefetch(&self) {
         self.locked(|residency, state| {
-            residency.start_prefetch(state, self.id);
+            let plan = state.plan_early_prefetch(self.id);
+            residency.follow(state, plan);
             residency.restart_idle_timer(state);
         });
     }

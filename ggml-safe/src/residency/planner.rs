@@ -1,6 +1,7 @@
 //! Decides what to move. Everything here is a pure function of the table.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::table::{Buffer, Kind, OwnerId, Page, PageId, Place, Table};
 
@@ -90,40 +91,34 @@ pub fn next_move(table: &Table, usable: u64, wants: impl IntoIterator<Item = Wan
 pub fn victims(table: &Table, user: OwnerId, urgency: Urgency, bytes: u64) -> Option<Vec<PageId>> {
     let order = eviction_order(table, user, urgency, |page| page.place == Place::Resident && page.leases == 0);
     let chosen = first_bytes(table, order, bytes);
-    (chosen.iter().map(|&id| table[id].size).sum::<u64>() >= bytes).then_some(chosen)
+    (table.size_of(&chosen) >= bytes).then_some(chosen)
 }
 
 /// The weights that will be evicted once every user has had a turn, and that have no host copy yet.
 pub fn future_victims(table: &Table, usable: u64) -> Vec<PageId> {
     let shortfall = table.bytes(|_, _| true).saturating_sub(usable);
-    let victims_of = |user| {
-        // One that hands over makes some of its own room: its last weights replace its first.
-        let is_own = |buffer: &Buffer| buffer.owner == user && buffer.kind == Kind::Weights && table[user].hands_over;
-        let own_room = table.bytes(|buffer, _| is_own(buffer)) / 5;
-        first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), shortfall.saturating_sub(own_room))
-    };
-    let mut pages: Vec<_> = table
-        .users()
-        .flat_map(victims_of)
-        .filter(|&id| table.buffers[&id.buffer].kind == Kind::Weights && table[id].contents.dirty)
-        .collect();
-    pages.sort_unstable();
-    pages.dedup();
-    let handed_over = worth_handing_over(table, &pages);
-    [pages, handed_over].concat()
+    let victims_of = |user, bytes| first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), bytes);
+    let evicted: BTreeSet<_> = table.users().flat_map(|user| victims_of(user, shortfall)).collect();
+
+    let mut pages = BTreeSet::new();
+    for user in table.users() {
+        let (handed_over, own_room) = plan_handover(table, user, &evicted).unwrap_or_default();
+        pages.extend(handed_over.into_iter().chain(victims_of(user, shortfall.saturating_sub(own_room))));
+    }
+    pages.retain(|&id| table.buffers[&id.buffer].kind == Kind::Weights && table[id].contents.dirty);
+    pages.into_iter().collect()
 }
 
-/// The other weights of each buffer that is handed over and mostly among `victims`. A handover takes
-/// only pages with a copy, and the first used would otherwise have none.
-fn worth_handing_over(table: &Table, victims: &[PageId]) -> Vec<PageId> {
-    let rest = |(&id, buffer): (&_, &Buffer)| {
-        let pages = (0..buffer.pages.len()).map(|index| PageId { buffer: id, index });
-        let staying: Vec<_> = pages.filter(|page| table[*page].contents.dirty && !victims.contains(page)).collect();
-        (staying.len() < buffer.pages.len() / 4).then_some(staying)
-    };
-    let weights =
-        table.buffers.iter().filter(|(_, buffer)| buffer.kind == Kind::Weights && table[buffer.owner].hands_over);
-    weights.filter_map(rest).flatten().collect()
+/// If a handover pays for `user`: its other weights, which then leave too, and the room that it makes for itself.
+fn plan_handover(table: &Table, user: OwnerId, evicted: &BTreeSet<PageId>) -> Option<(Vec<PageId>, u64)> {
+    // A buffer of one page is in use until the end.
+    let is_own = |buffer: &Buffer| buffer.owner == user && buffer.kind == Kind::Weights && buffer.pages.len() > 1;
+    let own = table.pages().filter(|(_, buffer, _)| is_own(buffer));
+    let staying: Vec<_> = own.map(|(id, _, _)| id).filter(|id| !evicted.contains(id)).collect();
+    let (all, kept) = (table.bytes(|buffer, _| is_own(buffer)), table.size_of(&staying));
+    // It pays once little can stay anyway. About two thirds of the weights arrive before the first
+    // are spent, and the rest take their place.
+    (table[user].hands_over && kept < all / 4).then(|| (staying, all / 3 - kept))
 }
 
 /// The RAM that evicting these pages would newly take.

@@ -153,6 +153,23 @@ impl State {
                 && buffer.pages.iter().any(|page| page.place != Place::Resident)
         });
         let pages = is_missing.then(|| table.kept_pages(user))?;
+        self.prefetch_of(user, pages)
+    }
+
+    /// With time to spare before the call, the scratch that earlier calls used comes too, if it all fits.
+    pub fn plan_early_prefetch(&mut self, user: OwnerId) -> Option<Prefetch> {
+        let table = &self.table;
+        let scratch = table
+            .pages()
+            .filter(|(_, buffer, page)| buffer.owner == user && buffer.kind.is_scratch() && page.first_use.is_some());
+        let pages: Vec<_> = table.kept_pages(user).into_iter().chain(scratch.map(|(id, _, _)| id)).collect();
+        if table.are_resident(&pages) || table.size_of(&pages) > self.available_to(user) {
+            return self.plan_prefetch(user);
+        }
+        self.prefetch_of(user, pages)
+    }
+
+    fn prefetch_of(&mut self, user: OwnerId, pages: Vec<PageId>) -> Option<Prefetch> {
         self.check_host_to_fetch(user, &pages).ok()?;
         Some(Prefetch { user, pages: pages.into() })
     }

@@ -160,6 +160,10 @@ impl Table {
         self.pages().filter(|(_, buffer, page)| counts(buffer, page)).map(|(_, _, page)| page.size).sum()
     }
 
+    pub fn size_of(&self, pages: &[PageId]) -> u64 {
+        pages.iter().map(|&id| self[id].size).sum()
+    }
+
     /// All that holds device memory, or is about to.
     pub fn charged(&self) -> u64 {
         self.bytes(|_, page| page.place != Place::Absent)

@@ -9,6 +9,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use ggml_safe::graph::Network;
 use ggml_safe::{
@@ -57,6 +58,16 @@ pub fn budget_with(room: u64) -> u64 {
         gpu.status().reserved
     });
     *RESERVED + room
+}
+
+/// For what the library does in the background.
+#[track_caller]
+pub fn wait_until(is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !is_done() {
+        assert!(Instant::now() < deadline, "it did not happen");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 pub fn command_path() -> PathBuf {
