@@ -13,7 +13,7 @@ if [ -z "${GGML_TURNS_TEST_WHISPER:-}" ] || [ -z "${GGML_TURNS_TEST_LLM:-}" ]; t
 fi
 # One at a time, since a test takes all that the card holds to be its own.
 bin/suite --test-threads 1 --include-ignored --nocapture "${skipped[@]}" "$@"
-GGML_CUDA_NO_VMM=1 bin/suite --test-threads 1 "${skipped[@]}" without_virtual_memory release::looking
+GGML_CUDA_NO_VMM=1 bin/suite --test-threads 1 "${skipped[@]}" without_virtual_memory release::looking release::another_process
 GGML_CUDA_NO_PINNED=1 bin/suite --test-threads 1 turns::a_conversation offload::a_partly
 bin/park "$(bin/ggml-turns pull synthetic:llama-toy)"
 

@@ -3,9 +3,8 @@
 use ggml_safe::{Bytes, Device, Plan};
 
 pub fn describe(plan: &Plan, device: Device) -> String {
-    let (layers, on_gpu) = (plan.facts.layers(), plan.model.gpu_layers.unwrap_or_default());
-    let [context, batch] = [plan.context.size, plan.context.batch].map(Option::unwrap_or_default);
-    let shape = format!("a context of {context} and batches of {batch}");
+    let (layers, on_gpu) = (plan.facts.layers(), plan.gpu_layers());
+    let shape = format!("a context of {} and batches of {}", plan.context_size(), plan.batch());
     if device == Device::Cpu {
         return format!("llm: all on the CPU, with {shape}; its cores limit prompts, and the speed of RAM generation");
     }

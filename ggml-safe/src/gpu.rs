@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::device::{Device, DeviceInfo, RawDevice};
-use crate::residency::{Allowances, Residency, Running, Settings};
+use crate::residency::{Allowances, Owner, Residency, Running, Settings};
 use crate::status::{Status, Switch};
 use crate::{MIB, Result};
 
@@ -48,6 +48,12 @@ impl Gpu {
     /// What is on the device. This never wakes it. On the CPU it is empty.
     pub fn status(&self) -> Status {
         self.residency().map(Residency::status).unwrap_or_default()
+    }
+
+    /// Creates the CUDA context now, so that the next call does not wait for it and
+    /// [`Status::reserved`] is measured.
+    pub fn wake(&self) -> Result<()> {
+        Owner::new(self, "the context").wake()
     }
 
     /// Waits for running calls, parks everything, and ends the CUDA context if

@@ -58,10 +58,10 @@ impl Estimate {
                 "whisper": model(whisper, to_whisper),
                 "llm": model(llm, to_llm),
                 "plan": {
-                    "gpu_layers": plan.model.gpu_layers,
+                    "gpu_layers": plan.gpu_layers(),
                     "layers": plan.facts.layers(),
-                    "ctx": plan.context.size,
-                    "batch": plan.context.batch,
+                    "ctx": plan.context_size(),
+                    "batch": plan.batch(),
                 },
             }));
         }

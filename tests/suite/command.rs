@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use ggml_safe::gguf::{Gguf, GgufWriter};
+use ggml_safe::{Llama, LlamaOptions};
 use serde_json::Value;
 
 use crate::support::{self, Models, command, json_lines, printed, synthetic};
@@ -53,20 +54,14 @@ fn rewrite_toy(path: &Path, set: impl FnOnce(&mut GgufWriter), edit: impl Fn(usi
 
 #[test]
 fn talk_reports_each_turn_and_its_switches_as_json() {
-    let (expected, _) = Models::toys().reference(true);
-    let budget = support::budget_with(if support::device() == ggml_safe::Device::Sim { 124 << 20 } else { 150 << 20 });
+    let models = Models::toys();
+    let (expected, _) = models.reference(true);
+    let context = support::batched(models.context, 64);
+    let llm = Llama::estimate(&support::gpu(), &models.llm, &LlamaOptions::default(), &context).unwrap();
+    let budget = support::budget_with(llm.device.total());
     let mut talk = toy_talk();
-    talk.args([
-        "--json",
-        "--gpu-layers",
-        "all",
-        "--ctx",
-        "32768",
-        "--batch",
-        "64",
-        "--vram",
-        &format!("{}K", budget >> 10),
-    ]);
+    talk.args(["--json", "--gpu-layers", "all", "--batch", "64", "--ctx", &models.context.to_string()]);
+    talk.args(["--vram", &format!("{}K", budget.div_ceil(1024))]);
     let turns = json_lines(talk.args(["samples/turn-1.wav", "samples/turn-2.wav"]));
     assert_eq!(turns.len(), 2);
     for (turn, expected) in turns.iter().zip(&expected) {
@@ -79,10 +74,10 @@ fn talk_reports_each_turn_and_its_switches_as_json() {
             (&expected.evaluated.into(), &"max_tokens".into())
         );
         assert!(turn["peak_vram_bytes"].as_u64().unwrap() <= budget);
+        let switch = &turn["switches"][0];
+        assert!(switch["to"].is_string() && switch["ms"].is_f64(), "{switch}");
+        assert!(switch["bytes_in"].is_u64() && switch["bytes_out"].is_u64(), "{switch}");
     }
-    let switch = &turns[1]["switches"][0];
-    assert!(switch["to"].is_string() && switch["ms"].is_f64(), "{switch}");
-    assert!(switch["bytes_in"].is_u64() && switch["bytes_out"].is_u64(), "{switch}");
 }
 
 #[test]

@@ -165,13 +165,7 @@ fn assert_plan_runs(gpu: &Gpu, whisper: Option<&str>) -> ggml_safe::Plan {
         });
         assert!(first == second);
     });
-    println!(
-        "{} MiB: {:?} layers, batch {:?}, peak {} MiB",
-        budget / MIB,
-        plan.model.gpu_layers,
-        plan.context.batch,
-        peak / MIB
-    );
+    println!("{} MiB: {} layers, batch {}, peak {} MiB", budget / MIB, plan.gpu_layers(), plan.batch(), peak / MIB);
     assert!(peak <= budget);
     plan
 }
@@ -180,14 +174,14 @@ fn assert_plan_runs(gpu: &Gpu, whisper: Option<&str>) -> ggml_safe::Plan {
 #[ignore = "needs a GPU"]
 fn fit_uses_all_of_6_gib_and_nearly_all_of_4() {
     let gpu = builder().budget(6 * GIB).build().unwrap();
-    assert_eq!(fitted(&gpu).model.gpu_layers, Some(33));
+    assert_eq!(fitted(&gpu).gpu_layers(), 33);
     let whisper = Whisper::estimate(&gpu, synthetic("whisper-large"), &WhisperOptions::default()).unwrap();
     assert!(whisper.device.total() + gpu.status().reserved <= 6 * GIB);
     drop(gpu);
 
     let gpu = builder().budget(4 * GIB).build().unwrap();
     let plan = assert_plan_runs(&gpu, None);
-    let more = LlamaOptions { gpu_layers: plan.model.gpu_layers.map(|layers| layers + 3) };
+    let more = LlamaOptions { gpu_layers: Some(plan.gpu_layers() + 3) };
     let run =
         || Llama::load(&gpu, synthetic("llama-8b"), more)?.context(plan.context)?.evaluate(&tokens(4096)).map(drop);
     assert_fails!(run(), Error::OverBudget { .. });
@@ -200,7 +194,7 @@ fn the_estimate_bounds_the_peak_with_the_batch_that_fit_enlarges() {
     let plan = Llama::fit(&gpu(), &path, &partly, &ContextOptions::default()).unwrap();
     let totals = llama_totals(&path, &plan.model, &plan.context, 4096);
     println!("{} MiB estimated for a peak of {}", totals.estimated / MIB, totals.measured / MIB);
-    assert!(plan.context.batch == Some(2048) && totals.is_within(256 * MIB));
+    assert!(plan.batch() == 2048 && totals.is_within(256 * MIB));
 }
 
 #[test]

@@ -125,8 +125,8 @@ fn fit_takes_as_many_layers_as_fit_and_keeps_what_the_user_set() {
     // Until a context has been measured, its share is an upper bound.
     support::load_llama(&gpu, synthetic("llama-toy"));
     let plan = Llama::fit(&gpu, &path, &auto, &context).unwrap();
-    let layers = plan.model.gpu_layers.unwrap();
-    assert!((1..7).contains(&layers) && (plan.context.size, plan.context.batch) == (Some(300), Some(32)), "{plan:?}");
+    let layers = plan.gpu_layers();
+    assert!((1..7).contains(&layers) && (plan.context_size(), plan.batch()) == (300, 32), "{plan:?}");
     Llama::load(&gpu, &path, plan.model).unwrap().context(plan.context).unwrap().evaluate(&tokens(300)).unwrap();
 
     let more = LlamaOptions { gpu_layers: Some(layers + 1) };

@@ -72,6 +72,15 @@ fn another_process_can_have_the_released_memory() {
 }
 
 #[test]
+fn waking_creates_only_the_context() {
+    let gpu = gpu();
+    gpu.wake().unwrap();
+    assert!(card::is_awake(&gpu) && gpu.status().residents.is_empty());
+    gpu.release().unwrap();
+    assert_released(&gpu, "releasing");
+}
+
+#[test]
 fn without_the_promise_release_keeps_the_context() {
     let mut pair = Models::toys().load(Gpu::builder().device(support::device()).build().unwrap());
     pair.exchange(1).unwrap();

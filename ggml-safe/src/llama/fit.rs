@@ -43,9 +43,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The context and batch sizes.
-    fn shape(&self) -> (u32, u32) {
-        (self.context.size.unwrap_or_default(), self.context.batch.unwrap_or_default())
+    /// How many layers are on the GPU.
+    pub fn gpu_layers(&self) -> u32 {
+        self.model.gpu_layers.unwrap_or_default()
+    }
+
+    /// The context's size, in tokens.
+    pub fn context_size(&self) -> u32 {
+        self.context.size.unwrap_or_default()
+    }
+
+    /// The most tokens evaluated at once.
+    pub fn batch(&self) -> u32 {
+        self.context.batch.unwrap_or_default()
     }
 }
 
@@ -106,7 +116,7 @@ impl Llama {
             whole
         } else {
             let mut best = first_fitting(0, shapes(SHAPES.len()))?.map_err(over_budget)?;
-            let shape = best.shape();
+            let shape = (best.context_size(), best.batch());
             let (mut fitting, mut too_many) = (0, facts.layers() + 1);
             while too_many - fitting > 1 {
                 let middle = fitting.midpoint(too_many);
@@ -117,7 +127,7 @@ impl Llama {
             }
             best
         };
-        let (layers, (size, _)) = (best.model.gpu_layers.unwrap_or_default(), best.shape());
+        let (layers, size) = (best.gpu_layers(), best.context_size());
         if available.is_some() && layers < facts.layers() && context.batch.is_none() {
             let larger = LARGER_BATCHES.into_iter().filter(|&batch| batch <= size).map(|batch| (size, batch));
             best = first_fitting(layers, larger.collect())?.unwrap_or(best);

@@ -46,14 +46,11 @@ impl Residency {
         }
     }
 
-    pub(super) fn start_prefetch(&self, state: &mut Locked<'_>, user: OwnerId) {
-        let plan = state.plan_prefetch(user);
-        self.follow(state, plan);
-    }
-
-    pub(super) fn follow(&self, state: &mut Locked<'_>, prefetch: Option<Prefetch>) {
-        if prefetch.is_some() && !state.releasing {
-            (state.prefetch, state.handover) = (prefetch, None);
+    pub(super) fn start_prefetch(&self, state: &mut Locked<'_>, user: OwnerId, scratch: &[PageId]) {
+        if !state.releasing
+            && let Some(prefetch) = state.plan_prefetch(user, scratch)
+        {
+            (state.prefetch, state.handover) = (Some(prefetch), None);
             self.work.notify_one();
         }
     }
@@ -67,7 +64,7 @@ impl Residency {
         pages: &[PageId],
     ) -> Result<bool> {
         if self.wait_for_slice(state, user) {
-            self.start_prefetch(state, user);
+            self.start_prefetch(state, user, &[]);
         }
         if !state.table.are_resident(pages) {
             self.wait_for_room(state, user, pages)?;
@@ -157,7 +154,7 @@ impl Residency {
             return;
         }
         if state.handover.is_none() {
-            state.handover = state.table.successor(user).and_then(|next| state.plan_prefetch(next));
+            state.handover = state.table.successor(user).and_then(|next| state.plan_prefetch(next, &[]));
         }
         if state
             .handover

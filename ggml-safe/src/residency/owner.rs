@@ -23,8 +23,7 @@ impl Owner {
     /// For an owner whose state means nothing between its calls, each of which ends in a [last pass](Turn::begin_last_pass).
     #[cfg(feature = "whisper")]
     pub(crate) fn one_shot(gpu: &Gpu, name: &str) -> Self {
-        let name = name.to_owned();
-        Self::register(gpu, table::Owner { name, state_is_cache: true, hands_over: true, ..table::Owner::default() })
+        Self::register(gpu, table::Owner { name: name.to_owned(), is_one_shot: true, ..table::Owner::default() })
     }
 
     /// An owner that uses this one's buffers too. It must be dropped first.
@@ -129,10 +128,15 @@ impl Owner {
         self.locked(Residency::prepare_switches);
     }
 
+    pub(crate) fn wake(&self) -> Result<()> {
+        self.visit(|_| self.locked(Residency::wake).unwrap_or(Ok(())))
+    }
+
     pub(crate) fn prefetch(&self) {
         self.locked(|residency, state| {
-            let plan = state.plan_early_prefetch(self.id);
-            residency.follow(state, plan);
+            // With time to spare before the call, scratch comes too.
+            let scratch = state.known_scratch(self.id);
+            residency.start_prefetch(state, self.id, &scratch);
             residency.restart_idle_timer(state);
         });
     }

@@ -97,13 +97,14 @@ pub fn victims(table: &Table, user: OwnerId, urgency: Urgency, bytes: u64) -> Op
 /// The weights that will be evicted once every user has had a turn, and that have no host copy yet.
 pub fn future_victims(table: &Table, usable: u64) -> Vec<PageId> {
     let shortfall = table.bytes(|_, _| true).saturating_sub(usable);
-    let victims_of = |user, bytes| first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), bytes);
-    let evicted: BTreeSet<_> = table.users().flat_map(|user| victims_of(user, shortfall)).collect();
+    let victims_of = |user| first_bytes(table, eviction_order(table, user, Urgency::Prefetch, |_| true), shortfall);
+    let victims: Vec<_> = table.users().map(|user| (user, victims_of(user))).collect();
+    let evicted: BTreeSet<_> = victims.iter().flat_map(|(_, pages)| pages).copied().collect();
 
     let mut pages = BTreeSet::new();
-    for user in table.users() {
+    for (user, victims) in victims {
         let (handed_over, own_room) = plan_handover(table, user, &evicted).unwrap_or_default();
-        pages.extend(handed_over.into_iter().chain(victims_of(user, shortfall.saturating_sub(own_room))));
+        pages.extend(handed_over.into_iter().chain(first_bytes(table, victims, shortfall.saturating_sub(own_room))));
     }
     pages.retain(|&id| table.buffers[&id.buffer].kind == Kind::Weights && table[id].contents.dirty);
     pages.into_iter().collect()
@@ -118,7 +119,7 @@ fn plan_handover(table: &Table, user: OwnerId, evicted: &BTreeSet<PageId>) -> Op
     let (all, kept) = (table.bytes(|buffer, _| is_own(buffer)), table.size_of(&staying));
     // It pays once little can stay anyway. About two thirds of the weights arrive before the first
     // are spent, and the rest take their place.
-    (table[user].hands_over && kept < all / 4).then(|| (staying, all / 3 - kept))
+    (table[user].is_one_shot && kept < all / 4).then(|| (staying, all / 3 - kept))
 }
 
 /// The RAM that evicting these pages would newly take.

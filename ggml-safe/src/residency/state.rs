@@ -109,7 +109,7 @@ impl State {
 
     /// Call on the thread that runs `owner`'s turn.
     pub fn refresh_kinds(&mut self, owner: OwnerId) {
-        let state_is_cache = self.table[owner].state_is_cache;
+        let state_is_cache = self.table[owner].is_one_shot;
         for (id, buffer) in
             self.table.buffers.iter_mut().filter(|(_, buffer)| buffer.owner == owner && buffer.kind != Kind::Pool)
         {
@@ -144,34 +144,29 @@ impl State {
         self.check_host(&victims)
     }
 
-    /// `None` if there is nothing to fetch, or no RAM to make room with.
-    pub fn plan_prefetch(&mut self, user: OwnerId) -> Option<Prefetch> {
+    /// Of `user`'s kept pages and then `scratch`. `None` if all are there, or there is no RAM to make room with.
+    pub fn plan_prefetch(&mut self, user: OwnerId, scratch: &[PageId]) -> Option<Prefetch> {
         let table = &self.table;
         let is_missing = table.buffers.values().any(|buffer| {
             !buffer.kind.is_scratch()
                 && table.uses(user, buffer.owner)
                 && buffer.pages.iter().any(|page| page.place != Place::Resident)
         });
-        let pages = is_missing.then(|| table.kept_pages(user))?;
-        self.prefetch_of(user, pages)
-    }
-
-    /// With time to spare before the call, the scratch that earlier calls used comes too, if it all fits.
-    pub fn plan_early_prefetch(&mut self, user: OwnerId) -> Option<Prefetch> {
-        let table = &self.table;
-        let scratch = table
-            .pages()
-            .filter(|(_, buffer, page)| buffer.owner == user && buffer.kind.is_scratch() && page.first_use.is_some());
-        let pages: Vec<_> = table.kept_pages(user).into_iter().chain(scratch.map(|(id, _, _)| id)).collect();
-        if table.are_resident(&pages) || table.size_of(&pages) > self.available_to(user) {
-            return self.plan_prefetch(user);
-        }
-        self.prefetch_of(user, pages)
-    }
-
-    fn prefetch_of(&mut self, user: OwnerId, pages: Vec<PageId>) -> Option<Prefetch> {
+        let pages =
+            (is_missing || !table.are_resident(scratch)).then(|| [&table.kept_pages(user), scratch].concat())?;
         self.check_host_to_fetch(user, &pages).ok()?;
         Some(Prefetch { user, pages: pages.into() })
+    }
+
+    /// The scratch that `user`'s earlier calls used, or nothing if it does not fit beside the kept pages.
+    pub fn known_scratch(&self, user: OwnerId) -> Vec<PageId> {
+        let table = &self.table;
+        let used = table
+            .pages()
+            .filter(|(_, buffer, page)| buffer.owner == user && buffer.kind.is_scratch() && page.first_use.is_some());
+        let scratch: Vec<_> = used.map(|(id, _, _)| id).collect();
+        let needed = table.size_of(&table.kept_pages(user)) + table.size_of(&scratch);
+        if needed <= self.available_to(user) { scratch } else { Vec::new() }
     }
 
     pub fn next_move(&mut self) -> Option<Move> {

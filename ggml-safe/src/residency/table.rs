@@ -92,9 +92,8 @@ pub struct Owner {
     pub name: String,
     /// The model whose weights this context uses.
     pub parent: Option<OwnerId>,
-    pub state_is_cache: bool,
-    /// Whether it gives up weights in the middle of its calls, as it finishes with them.
-    pub hands_over: bool,
+    /// Whether each call stands alone: its state is only a cache, and it gives up weights as it finishes with them.
+    pub is_one_shot: bool,
     pub pinned: bool,
     pub turns: u32,
     /// How many of its turns have run a graph.

@@ -85,7 +85,7 @@ impl<'a> Turn<'a> {
     pub(crate) fn start(&self) {
         self.owner.locked(|residency, state| {
             residency.wait_for_slice(state, self.owner.id);
-            residency.start_prefetch(state, self.owner.id);
+            residency.start_prefetch(state, self.owner.id, &[]);
         });
     }
 
@@ -114,7 +114,7 @@ impl<'a> Turn<'a> {
             }
             let pages = state.table.kept_pages(id);
             state.check_host_to_fetch(id, &pages).map_err(|failure| residency.explain(state, id, failure))?;
-            residency.start_prefetch(state, id);
+            residency.start_prefetch(state, id, &[]);
             Ok(())
         };
         self.owner.locked(claim).unwrap_or(Ok(()))

@@ -8,10 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use ggml_safe::graph::Network;
 use ggml_safe::{
-    Audio, ChatOptions, Context, ContextOptions, DType, Gpu, Llama, Message, Plan, Resident, Role, Sampling, Token,
-    Whisper,
+    Audio, ChatOptions, Context, ContextOptions, Gpu, Llama, Message, Plan, Resident, Role, Sampling, Token, Whisper,
 };
 use serde::Serialize;
 
@@ -95,7 +93,7 @@ impl<'a> Models<'a> {
         });
         let gpu = builder.build()?;
         // Creating the context is no part of loading, for the peers either.
-        Network::new(&gpu, "probe").buffer(&[("value", DType::F32, &[1])])?;
+        gpu.wake()?;
         let llama = result.llm_load_ms.time(|| Llama::load(&gpu, llm, plan.model.clone()))?;
         let whisper = result.whisper_load_ms.time(|| Whisper::load(&gpu, whisper, bench.device.whisper_options()))?;
         let hum = |index| 0.3 * (index as f32 * 0.1).sin() * (index as f32 * 0.001).sin();

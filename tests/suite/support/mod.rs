@@ -11,11 +11,7 @@ use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use ggml_safe::graph::Network;
-use ggml_safe::{
-    Audio, ContextOptions, DType, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Resident, Token, Whisper,
-    WhisperOptions,
-};
+use ggml_safe::{Audio, ContextOptions, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Token, Whisper, WhisperOptions};
 
 pub use pair::{Exchange, Models, Pair};
 
@@ -52,9 +48,7 @@ pub fn cpu() -> Gpu {
 pub fn budget_with(room: u64) -> u64 {
     static RESERVED: LazyLock<u64> = LazyLock::new(|| {
         let gpu = gpu();
-        let network = Network::new(&gpu, "probe");
-        let _buffer = network.buffer(&[("x", DType::F32, &[1])]).unwrap();
-        network.restore().unwrap();
+        gpu.wake().unwrap();
         gpu.status().reserved
     });
     *RESERVED + room

@@ -123,7 +123,7 @@ fn copies_are_made_ahead_of_the_shortfall_less_the_room_that_a_handover_makes() 
     small.iter().chain(&large).for_each(|&page| table[page].contents.dirty = true);
     assert_eq!(future_victims(&table, 32), [&small[2..], &large[12..]].concat());
 
-    table[A].hands_over = true;
+    table[A].is_one_shot = true;
     assert_eq!(future_victims(&table, 32), [&small[..], &large[16..]].concat());
     // Too much of it stays for a handover, so it makes no room.
     assert_eq!(future_victims(&table, 40), [&small[10..], &large[20..]].concat());
