@@ -73,6 +73,7 @@ fn another_process_can_have_the_released_memory() {
 
 #[test]
 fn waking_creates_only_the_context() {
+    assert_fails!(builder().budget(MIB).build().unwrap().wake(), Error::OverBudget { available: MIB, .. });
     let gpu = gpu();
     gpu.wake().unwrap();
     assert!(card::is_awake(&gpu) && gpu.status().residents.is_empty());

@@ -129,7 +129,13 @@ impl Owner {
     }
 
     pub(crate) fn wake(&self) -> Result<()> {
-        self.visit(|_| self.locked(Residency::wake).unwrap_or(Ok(())))
+        let wake = |residency: &Residency, state: &mut Locked<'_>| {
+            residency.wake(state)?;
+            let (what, needed, available) =
+                (state.table[self.id].name.clone(), state.overhead.reserved(), state.budget);
+            if needed > available { Err(Error::OverBudget { what, needed, available }) } else { Ok(()) }
+        };
+        self.visit(|_| self.locked(wake).unwrap_or(Ok(())))
     }
 
     pub(crate) fn prefetch(&self) {
