@@ -12,12 +12,14 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
 ROUNDS = 9
+# A shared machine's speed drifts by more than some differences, so the sides alternate.
+ALTERNATIONS = 3
 STEPS = ("whisper", "transcribe", "prompt", "generate")
 Figures = dict[str, Any]
 
@@ -80,16 +82,20 @@ def show(what: str, ours: float, peer: float) -> None:
     print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x", flush=True)
 
 
-def show_resident(pair: Pair, where: str, *arguments: object) -> Figures:
-    """Print each side's best of four runs with nothing to switch."""
-    # A shared machine's speed drifts by more than the difference, so the two alternate.
-    ours, stock = [], []
-    for _ in range(4):
-        ours.append(pair.ours("bench", "--rounds", 5, *arguments)["resident"])
-        stock.append(pair.stock("resident", rounds=5))
-    for step in STEPS:
+def show_best(where: str, steps: Iterable[str], ours: list[Figures], stock: list[Figures]) -> None:
+    """Print each side's best run of each step."""
+    for step in steps:
         best = min(median(run, step) for run in ours)
         show(f"{where}, {step}", best, min(run[step] for run in stock))
+
+
+def show_resident(pair: Pair, where: str, *arguments: object) -> Figures:
+    """Compare rounds with nothing to switch."""
+    ours, stock = [], []
+    for _ in range(ALTERNATIONS):
+        ours.append(pair.ours("bench", "--rounds", 5, *arguments)["resident"])
+        stock.append(pair.stock("resident", rounds=5))
+    show_best(where, STEPS, ours, stock)
     return {"ours": ours, "stock": stock}
 
 
@@ -151,15 +157,21 @@ def switching(options: argparse.Namespace) -> Figures:
 
 def shapes(options: argparse.Namespace) -> Figures:
     """A long history, no virtual memory, and other models."""
-    reports = {}
+    reports: dict[str, list[Figures]] = {}
 
-    def measure(name: str, pair: Pair, *arguments: object) -> None:
-        reports[name] = pair.ours("bench", "--rounds", 3, *arguments)
-        show_budgets(name, reports[name])
+    def measure(name: str, pair: Pair, *arguments: object) -> float:
+        report = pair.ours("bench", "--rounds", 5, *arguments)
+        reports.setdefault(name, []).append(report)
+        show_budgets(name, report)
+        return float(report["budgets"][0]["overhead_ms"])
 
     # The cache of 16,640 tokens takes 1568 MiB more than that of 4096.
     long_history = ("--history", 16384, "--ctx", 16640, "--vram", "7712M")
-    measure("16k history", reference(options), *long_history)
+    long, short = [], []
+    for _ in range(ALTERNATIONS):
+        long.append(measure("16k history", reference(options), *long_history))
+        short.append(measure("1k history", reference(options), "--vram", "6G"))
+    show("overhead with 16k against 1k", statistics.median(long), statistics.median(short))
     os.environ["GGML_CUDA_NO_VMM"] = "1"
     measure("no virtual memory", reference(options), "--vram", "6G")
     del os.environ["GGML_CUDA_NO_VMM"]
@@ -175,19 +187,20 @@ def offload(options: argparse.Namespace) -> Figures:
     work = ("--resident-only", "--prompt", 2048, "--generate", 8, "--history", 0, "--rounds", 3)
     figures = {}
     for layers in (0, 16):
-        ours, fitted = (
-            pair.ours("bench", "--gpu-layers", layers, *work, *batch)["resident"]
-            for batch in (("--batch", 512), ())
-        )
-        figures[f"{layers} ours"], figures[f"{layers} fitted"] = ours, fitted
-        for mode in ("mmap", "no-mmap"):
-            stock = pair.stock("offload", layers, 2048, 8, mode, history=0, rounds=2)
-            figures[f"{layers} {mode}"] = stock
-            for step in ("prompt", "generate"):
-                show(f"{layers} layers, {step} against {mode}", median(ours, step), stock[step])
-        more = (fitted["model_bytes"][1] - ours["model_bytes"][1]) // MIB
-        what = f"{layers} layers, fit's batch in {more} MiB more"
-        show(what, median(fitted, "prompt"), figures[f"{layers} no-mmap"]["prompt"])
+        bench = ("bench", "--gpu-layers", layers, *work)
+        ours = []
+        stock: dict[str, list[Figures]] = {"mmap": [], "no-mmap": []}
+        for _ in range(ALTERNATIONS):
+            ours.append(pair.ours(*bench, "--batch", 512)["resident"])
+            for mode, runs in stock.items():
+                runs.append(pair.stock("offload", layers, 2048, 8, mode, history=0, rounds=3))
+        for mode, runs in stock.items():
+            show_best(f"{layers} layers against {mode}", ("prompt", "generate"), ours, runs)
+        fitted = pair.ours(*bench)["resident"]
+        more = (fitted["model_bytes"][1] - ours[0]["model_bytes"][1]) // MIB
+        where = f"{layers} layers, fit's {more} MiB more"
+        show_best(where, ("prompt",), [fitted], stock["no-mmap"])
+        figures[f"{layers} layers"] = {"ours": ours, "fitted": fitted, **stock}
     return figures
 
 
