@@ -2,7 +2,7 @@
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: demo test test-asan lint gpu-bundle stock vendor patches upgrade bindings cmake
+.PHONY: demo test test-asan lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
 
 demo: cmake
 	scripts/demo.sh
@@ -13,6 +13,7 @@ test test-asan: export OMP_WAIT_POLICY := passive
 test: cmake
 	cargo test --workspace
 	scripts/run-examples.sh
+	scripts/test-patches.sh
 
 test-asan: cmake
 	scripts/test-asan.sh
@@ -26,14 +27,21 @@ gpu-bundle: cmake
 stock: cmake
 	scripts/build-stock.sh
 
+newest: cmake
+	scripts/newest.sh
+
+newest-bundle: stock newest
+	scripts/newest-bundle.sh
+
 vendor:
 	scripts/vendor.sh
 
 patches:
 	scripts/export-patches.sh
 
-upgrade:
-	scripts/upgrade.sh "$(CRATE)" "$(VERSION)"
+# CRATE and VERSION, or SOURCE, reach the script through the environment, so that a path may hold any character.
+upgrade: cmake
+	scripts/upgrade.sh
 
 bindings:
 	cargo run --quiet --package xtask -- stage target/staged

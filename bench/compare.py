@@ -1,6 +1,6 @@
 """Measures ggml-turns beside its peers in one run, and prints the ratios.
 
-Run it in the GPU bundle, made after `make stock`. The swaps need PyTorch.
+Run it in the GPU bundle, with the newest bundle unpacked beside it. The swaps need PyTorch.
 """
 
 import argparse
@@ -50,10 +50,15 @@ class Pair:
         return dict(json.loads(output_of(*command)))
 
     def stock(
-        self, mode: str, *arguments: object, history: int = 1024, rounds: int = ROUNDS
+        self,
+        mode: str,
+        *arguments: object,
+        history: int = 1024,
+        rounds: int = ROUNDS,
+        program: str | None = None,
     ) -> Figures:
-        """The figures of a mode of stock.cpp."""
-        command = (self.options.stock, mode, self.whisper, self.llm, 4096, history)
+        """The figures of a mode of stock.cpp, by default on the newest llama.cpp."""
+        command = (program or self.options.stock, mode, self.whisper, self.llm, 4096, history)
         return dict(json.loads(output_of(*command, rounds, *arguments)))
 
     def restart_ms(self) -> float:
@@ -77,26 +82,31 @@ def median(figures: Figures, name: str) -> float:
     return float(figures[f"{name}_ms"]["median"])
 
 
-def show(what: str, ours: float, peer: float) -> None:
+def show(what: str, ours: float, peer: float, note: str = "") -> None:
     """Print two times, and how many times faster ours is."""
-    print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x", flush=True)
+    print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x{note}", flush=True)
 
 
 def show_best(where: str, steps: Iterable[str], ours: list[Figures], stock: list[Figures]) -> None:
-    """Print each side's best run of each step."""
+    """Print each side's best run of each step, and how much slower its worst was."""
     for step in steps:
-        best = min(median(run, step) for run in ours)
-        show(f"{where}, {step}", best, min(run[step] for run in stock))
+        sides = [median(run, step) for run in ours], [run[step] for run in stock]
+        spreads = " and ".join(f"{max(times) / min(times) - 1:.0%}" for times in sides)
+        show(f"{where}, {step}", min(sides[0]), min(sides[1]), f"  spread {spreads}")
 
 
-def show_resident(pair: Pair, where: str, *arguments: object) -> Figures:
+def show_resident(pair: Pair, where: str, *arguments: object, history: int = 1024) -> Figures:
     """Compare rounds with nothing to switch."""
-    ours, stock = [], []
+    ours, stock, pinned = [], [], []
     for _ in range(ALTERNATIONS):
-        ours.append(pair.ours("bench", "--rounds", 5, *arguments)["resident"])
-        stock.append(pair.stock("resident", rounds=5))
+        ours.append(pair.ours("bench", "--rounds", 5, "--history", history, *arguments)["resident"])
+        stock.append(pair.stock("resident", history=history, rounds=5))
+        pinned.append(
+            pair.stock("resident", history=history, rounds=5, program=pair.options.pinned)
+        )
     show_best(where, STEPS, ours, stock)
-    return {"ours": ours, "stock": stock}
+    show_best(f"{where}, pinned release", STEPS, ours, pinned)
+    return {"ours": ours, "stock": stock, "pinned": pinned}
 
 
 def show_budgets(name: str, report: Figures) -> None:
@@ -118,6 +128,11 @@ def show_budgets(name: str, report: Figures) -> None:
 def reference(options: argparse.Namespace) -> Pair:
     """The shapes of whisper large-v3 and Llama 3.1 8B."""
     return Pair(options, "synthetic:whisper-large", "synthetic:llama-8b")
+
+
+def longer(options: argparse.Namespace) -> Figures:
+    """Rounds with nothing to switch, after twice the reference's history."""
+    return show_resident(reference(options), "after 2048", "--resident-only", history=2048)
 
 
 def switching(options: argparse.Namespace) -> Figures:
@@ -219,7 +234,7 @@ def cpu(options: argparse.Namespace) -> Figures:
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
-    section.__name__: section for section in (switching, shapes, offload, cpu)
+    section.__name__: section for section in (switching, longer, shapes, offload, cpu)
 }
 
 
@@ -228,7 +243,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--command", default="bin/ggml-turns")
-    parser.add_argument("--stock", default="bin/stock")
+    parser.add_argument("--stock", default="../newest-bundle/bin/stock", help="the newest release")
+    parser.add_argument("--pinned", default="bin/stock", help="the release that we patch")
     parser.add_argument("--threads", type=int, default=min(12, os.cpu_count() or 1))
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()

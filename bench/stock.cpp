@@ -63,8 +63,9 @@ std::vector<llama_token> tokens(int first, int count) {
 }
 
 struct Llama {
-    llama_model *   model;
-    llama_context * context;
+    llama_model *     model;
+    llama_context *   context;
+    llama_batch_ext * batch;
 
     // The rounds feed token ids, so the baselines may skip the tokenizer, which ours does not.
     explicit Llama(llama_load_mode mode, bool skips_tokenizer = true, int gpu_layers = -1) {
@@ -84,17 +85,25 @@ struct Llama {
         params.n_threads = params.n_threads_batch = settings.threads;
         context = llama_init_from_model(model, params);
         require(context, "create a context");
+        batch = llama_batch_ext_init(context);
     }
 
     ~Llama() {
+        llama_batch_ext_free(batch);
         llama_free(context);
         llama_model_free(model);
     }
 
     void evaluate(std::vector<llama_token> input) {
+        llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), 0) + 1;
         for (size_t first = 0; first < input.size(); first += llama_n_batch(context)) {
             const int count = std::min<size_t>(llama_n_batch(context), input.size() - first);
-            require(llama_decode(context, llama_batch_get_one(&input[first], count)) == 0, "decode");
+            llama_batch_ext_clear(batch);
+            for (int i = 0; i < count; i++, position++) {
+                llama_batch_ext_set_pos(batch, llama_batch_ext_add_token(batch, 0, input[first + i]), &position);
+            }
+            llama_batch_ext_set_output_logits(batch, count - 1, true);
+            require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "decode");
         }
         llama_synchronize(context);
     }

@@ -34,12 +34,23 @@ static void park(ggml_backend_dev_t device, struct llama_context * context) {
     REQUIRE(ggml_backend_dev_reset(device));
 }
 
-// The logits of one more token after the prompt. Decoding restores what it needs.
-static const float * predict(struct llama_context * context) {
-    llama_token token = 400;
-    llama_memory_seq_rm(llama_get_memory(context), 0, PROMPT_LENGTH, -1);
-    REQUIRE(llama_decode(context, llama_batch_get_one(&token, 1)) == 0);
+// Reads tokens from a position on, and returns the logits after the last. Decoding restores what it needs.
+static const float * decode(struct llama_context * context, llama_pos position, const llama_token * tokens, int count) {
+    struct llama_batch_ext * batch = llama_batch_ext_init(context);
+    for (int i = 0; i < count; i++, position++) {
+        REQUIRE(llama_batch_ext_add_token(batch, 0, tokens[i]) == i && llama_batch_ext_set_pos(batch, i, &position));
+    }
+    REQUIRE(llama_batch_ext_set_output_logits(batch, count - 1, true));
+    REQUIRE(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0);
+    llama_batch_ext_free(batch);
     return llama_get_logits_ith(context, -1);
+}
+
+// The logits of one more token after the prompt.
+static const float * predict(struct llama_context * context) {
+    const llama_token token = 400;
+    llama_memory_seq_rm(llama_get_memory(context), 0, PROMPT_LENGTH, -1);
+    return decode(context, PROMPT_LENGTH, &token, 1);
 }
 
 static void log_errors(enum ggml_log_level level, const char * text, void * stream) {
@@ -66,8 +77,8 @@ int main(int argc, char ** argv) {
     struct llama_context * context = llama_init_from_model(model, llama_context_default_params());
     REQUIRE(context);
 
-    llama_token prompt[PROMPT_LENGTH] = { 301, 302, 303, 304, 305, 306, 307, 308 };
-    REQUIRE(llama_decode(context, llama_batch_get_one(prompt, PROMPT_LENGTH)) == 0);
+    const llama_token prompt[PROMPT_LENGTH] = { 301, 302, 303, 304, 305, 306, 307, 308 };
+    decode(context, 0, prompt, PROMPT_LENGTH);
     const size_t size = llama_vocab_n_tokens(llama_model_get_vocab(model)) * sizeof(float);
     float * expected = malloc(size);
     REQUIRE(expected);

@@ -4,7 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-readonly MOST_BYTES=$((56 << 20))
 bundle=target/gpu-bundle
 export GGML_SYS_CPU=${GGML_SYS_CPU:-avx2}
 
@@ -17,13 +16,12 @@ for name in ggml-turns suite graph; do
 done
 native=$(native_folder <<< "$messages")
 link_engines "$native/build" "$native/src/llama.cpp" "$native/src/whisper.cpp" cc -o "$bundle/bin/park" examples/park.c
-[ ! -x target/stock/cuda/stock ] || cp target/stock/cuda/stock "$bundle/bin"
+cmake --build "$native/build" --parallel "$(nproc)" --target ggml-device-tests
+for program in "$native"/build/bin/test-*; do
+    strip -o "$bundle/bin/$(basename "$program")" "$program"
+done
+[ ! -x target/stock/pinned-cuda/stock ] || cp target/stock/pinned-cuda/stock "$bundle/bin"
 cp -r samples bench "$bundle"
 cp -r tests/data "$bundle/tests"
 cp scripts/gpu-suite.sh "$bundle/run"
-
-# Each program holds the same kernels, which a dictionary this large stores once.
-tar --create --sort name --directory target gpu-bundle | xz --threads 1 --lzma2=preset=2,dict=256MiB > "$bundle.tar.xz"
-size=$(stat --format %s "$bundle.tar.xz")
-echo "$bundle.tar.xz: $((size >> 20)) MiB"
-[ "$size" -lt "$MOST_BYTES" ] || { echo "that is over the limit of 56 MiB: name fewer CUDAARCHS" >&2; exit 1; }
+pack_bundle "$bundle"

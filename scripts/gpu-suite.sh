@@ -6,6 +6,10 @@ cd "$(dirname "$0")"
 export GGML_TURNS_TEST_DEVICE=${GGML_TURNS_TEST_DEVICE:-cuda0} GGML_TURNS_TEST_COMMAND=$PWD/bin/ggml-turns
 bin/ggml-turns devices | grep "^$GGML_TURNS_TEST_DEVICE " || { echo "there is no $GGML_TURNS_TEST_DEVICE to test on" >&2; exit 1; }
 
+for program in bin/test-*; do
+    "$program" "${GGML_TURNS_TEST_DEVICE^^}"
+done
+
 skipped=(--skip ::sim_ --skip hog_process --skip pull:: --skip real::conversion)
 if [ -z "${GGML_TURNS_TEST_WHISPER:-}" ] || [ -z "${GGML_TURNS_TEST_LLM:-}" ]; then
     echo "Synthetic models only. For trained ones too, set GGML_TURNS_TEST_WHISPER and GGML_TURNS_TEST_LLM."

@@ -14,5 +14,5 @@ llm=$("$examples/../ggml-turns" pull synthetic:llama-toy)
 "$examples/voice" sim 48 "$whisper" "$llm" samples/turn-1.wav samples/turn-2.wav 2>&1 | grep --count 'MiB to llama'
 
 link_engines "$native/build" "$native/src/llama.cpp" "$native/src/whisper.cpp" \
-    cc -DWITH_SIM -Iggml-sys/native -o "$examples/park" examples/park.c "$native/libggml-shim.a"
+    cc -DWITH_SIM -I"$native/src/llama.cpp/ggml/tests/device" -o "$examples/park" examples/park.c "$native/libggml-shim.a"
 "$examples/park" "$llm"

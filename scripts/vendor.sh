@@ -9,9 +9,7 @@ root=${1:-$PWD}
 for tree in llama.cpp whisper.cpp; do
     checkout=$root/vendor/ggml/$tree
     [ ! -d "$checkout/.git" ] || continue
-    git init --quiet --initial-branch patched "$checkout"
-    tag_upstream "$checkout" "$tree"
-    git -C "$checkout" reset --quiet --hard upstream
-    git_as_project "$checkout" am --quiet "$root/patches/$tree"/*.patch
+    source=$(pinned_source "$tree")
+    check_out "$checkout" "$source" "$root/patches/$tree"
     echo "vendor/ggml/$tree: $(git -C "$checkout" rev-list --count upstream..) patches"
 done

@@ -142,7 +142,17 @@ impl RawDevice {
             #[cfg(not(feature = "sim"))]
             Device::Sim => return Err(unavailable("this build lacks the `sim` feature")),
         };
-        Ok(Self { raw: NonNull::new(raw).ok_or_else(|| unavailable("ggml does not offer it"))?, device })
+        Self::new(raw, device).ok_or_else(|| unavailable("ggml does not offer it"))
+    }
+
+    fn new(raw: sys::ggml_backend_dev_t, device: Device) -> Option<Self> {
+        let raw = NonNull::new(raw)?;
+        // Sleep comes before any query, which would otherwise create a context. The CPU has neither option.
+        for option in [sys::GGML_BACKEND_DEV_OPTION_SLEEP, sys::GGML_BACKEND_DEV_OPTION_FAST_UPLOAD] {
+            // SAFETY: ggml has just returned the device.
+            unsafe { sys::ggml_backend_dev_enable_option(raw.as_ptr(), option) };
+        }
+        Some(Self { raw, device })
     }
 
     fn cuda_devices() -> Result<Vec<Self>> {
@@ -152,12 +162,7 @@ impl RawDevice {
         native::call(|| unsafe {
             let registry = sys::ggml_backend_reg_by_name(REGISTRY.as_ptr());
             let count = if registry.is_null() { 0 } else { sys::ggml_backend_reg_dev_count(registry) };
-            let open = |index| {
-                Some(Self {
-                    raw: NonNull::new(sys::ggml_backend_reg_dev_get(registry, index))?,
-                    device: Device::Cuda(index),
-                })
-            };
+            let open = |index| Self::new(sys::ggml_backend_reg_dev_get(registry, index), Device::Cuda(index));
             (0..count).filter_map(open).collect()
         })
     }

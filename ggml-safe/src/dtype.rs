@@ -13,6 +13,7 @@ const CHUNK_VALUES: usize = 1 << 14;
 
 /// The largest finite half-precision number. Block formats keep their scales in that precision.
 const F16_MAX: f32 = 65_504.0;
+const F8_E4M3_MAX: f32 = 448.0;
 
 macro_rules! dtypes {
     ($($variant:ident = $raw:ident, $doc:literal;)*) => {
@@ -68,6 +69,7 @@ dtypes! {
     TQ2_0 = GGML_TYPE_TQ2_0, "Ternary values, four to a byte.";
     MXFP4 = GGML_TYPE_MXFP4, "4-bit floating point with a power-of-two scale per block.";
     NVFP4 = GGML_TYPE_NVFP4, "4-bit floating point with 8-bit floating-point scales.";
+    F8_E4M3 = GGML_TYPE_F8_E4M3, "8-bit floating point, with four bits of exponent and no scale.";
 }
 
 impl DType {
@@ -128,7 +130,7 @@ impl DType {
             .ok_or_else(|| Error::InvalidArgument(format!("a row of {len} {self} values is too large")))
     }
 
-    /// Whether [`dequantize`](Self::dequantize) works: for `F32`, `F16`, `BF16` and every
+    /// Whether [`dequantize`](Self::dequantize) works: for the floating-point types up to `F32`, and every
     /// quantised type that model files hold.
     pub fn can_dequantize(self) -> bool {
         self == Self::F32 || self.traits().to_float.is_some()
@@ -157,14 +159,15 @@ impl DType {
     ///
     /// Unless the type [`can_quantize`](Self::can_quantize) and `values` is a whole number of
     /// blocks. For all types but `F32` and `BF16`, also if a value is outside half precision's
-    /// finite range.
+    /// finite range, or for `F8_E4M3`, outside its own.
     pub fn quantize(self, values: &[f32]) -> Result<Vec<u8>> {
         if !self.can_quantize() {
             return Err(Error::InvalidArgument(format!("cannot quantise to {self}")));
         }
         let mut bytes = Vec::with_capacity(self.row_size(values.len())?);
+        let largest = if self == Self::F8_E4M3 { F8_E4M3_MAX } else { F16_MAX };
         if !matches!(self, Self::F32 | Self::BF16)
-            && let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > F16_MAX)
+            && let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > largest)
         {
             return Err(Error::InvalidArgument(format!("{self} cannot hold the value {value}")));
         }
@@ -248,6 +251,8 @@ mod tests {
             assert_eq!(decoded.len(), values.len());
 
             let bits = 8 * dtype.block_bytes() / dtype.block_size();
+            // An 8-bit float spends half of its bits on the exponent.
+            let bits = if dtype == DType::F8_E4M3 { 6 } else { bits };
             let tolerance = 2.0 * 0.5_f32.powi(bits.min(8) as i32);
             let error: f32 = values.iter().zip(&decoded).map(|(a, b)| (a - b).abs()).sum();
             assert!(error / (values.len() as f32) < tolerance.min(0.4), "{dtype}: {error}");
@@ -257,8 +262,9 @@ mod tests {
     #[test]
     fn extreme_values_give_a_result_or_an_error() {
         for &dtype in DType::ALL {
-            for value in [0.0, f32::MIN_POSITIVE, 1e-44, -F16_MAX] {
-                assert_eq!(dtype.quantize(&[value; 256]).is_ok(), dtype.can_quantize());
+            for value in [0.0, f32::MIN_POSITIVE, 1e-44, -448.0, -F16_MAX] {
+                let fits = dtype != DType::F8_E4M3 || value >= -448.0;
+                assert_eq!(dtype.quantize(&[value; 256]).is_ok(), dtype.can_quantize() && fits);
             }
             for value in [f32::NAN, f32::INFINITY, 1e5] {
                 let fits = matches!(dtype, DType::F32 | DType::BF16);

@@ -40,6 +40,8 @@ pub struct Stats {
     pub bytes_in: u64,
     /// Bytes copied from the device.
     pub bytes_out: u64,
+    /// The bytes of RAM that a real GPU would have pinned.
+    pub pinned: u64,
 }
 
 /// A [`Gpu`](crate::Gpu)'s simulated device.
@@ -63,8 +65,17 @@ impl Simulator<'_> {
     /// The counts so far.
     pub fn stats(self) -> Stats {
         // SAFETY: the device is a live simulated one.
-        let sys::ggml_sim_stats { awake, used, peak, allocations, wakes, bytes_in, bytes_out } =
+        let sys::ggml_sim_stats { awake, used, peak, allocations, wakes, bytes_in, bytes_out, pinned } =
             unsafe { sys::ggml_sim_device_stats(self.0.as_ptr()) };
-        Stats { awake, used: used as u64, peak: peak as u64, allocations, wakes, bytes_in, bytes_out }
+        Stats {
+            awake,
+            used: used as u64,
+            peak: peak as u64,
+            allocations,
+            wakes,
+            bytes_in,
+            bytes_out,
+            pinned: pinned as u64,
+        }
     }
 }

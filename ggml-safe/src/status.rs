@@ -60,8 +60,9 @@ impl Footprint {
         let mut allocated = Usage::default();
         for buffer in table.buffers.values().filter(|buffer| buffer.owner == owner) {
             *match buffer.kind {
-                Kind::Weights => &mut allocated.weights,
-                Kind::State | Kind::Cache => &mut allocated.state,
+                // A context's constants, such as the matrices that rotate a quantised cache, are part of its state.
+                Kind::Weights if table[owner].parent.is_none() => &mut allocated.weights,
+                Kind::Weights | Kind::State | Kind::Cache => &mut allocated.state,
                 Kind::Compute => &mut allocated.compute,
                 Kind::Pool => &mut allocated.pools,
             } += buffer.size;

@@ -18,6 +18,9 @@ fn main() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     watch(&package.join("native"));
     watch(&package.join("patches"));
+    if let Some(checkouts) = staging::checkouts(&package) {
+        watch(&checkouts);
+    }
     println!("cargo::rerun-if-env-changed={}", sources::SOURCE_DIR_VARIABLE);
 
     export_provenance(&package)?;
@@ -27,24 +30,11 @@ fn main() -> Result<()> {
 
     let staged = out.join("src");
     for upstream in sources::ALL {
-        patched(upstream, &package, &out)?.write(&staged.join(upstream.tree))?;
+        Tree::to_compile(upstream, &package, &out.join("locate"))?.write(&staged.join(upstream.tree))?;
     }
     println!("cargo::metadata=source={}", staged.display());
     println!("cargo::metadata=lib={}", out.join("build/lib").display());
     native::build(&staged, &out)
-}
-
-fn patched(upstream: &Upstream, package: &Path, out: &Path) -> Result<Tree> {
-    // `make vendor` checks the series out there, for working on it.
-    let vendor = package.with_file_name("vendor").join("ggml");
-    if vendor.join("README.md").exists() {
-        watch(&vendor);
-        if vendor.join(upstream.tree).is_dir() {
-            return Tree::read(&vendor.join(upstream.tree), upstream.parts);
-        }
-    }
-    let unpatched = upstream.locate(package, &out.join("locate"))?;
-    Tree::patched(&unpatched, upstream.parts, &package.join("patches").join(upstream.tree))
 }
 
 fn export_provenance(package: &Path) -> Result<()> {

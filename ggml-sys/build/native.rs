@@ -69,7 +69,6 @@ fn build_shim(staged: &Path, sanitizer: Option<&str>) {
         ("exception", true),
         ("ggml-shim", true),
         ("only-one-ggml", true),
-        ("sim", cfg!(feature = "sim")),
         ("llama-shim", LLAMA),
         ("whisper-shim", WHISPER),
     ];
@@ -77,6 +76,9 @@ fn build_shim(staged: &Path, sanitizer: Option<&str>) {
         if wanted {
             shim.file(format!("native/{name}.cpp"));
         }
+    }
+    if cfg!(feature = "sim") {
+        shim.file(staged.join("llama.cpp/ggml/tests/device/sim.cpp"));
     }
     shim.link_lib_modifier("+whole-archive").compile("ggml-shim");
 }

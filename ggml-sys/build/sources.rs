@@ -19,9 +19,9 @@ pub struct Upstream {
 
 pub const LLAMA: Upstream = Upstream {
     tree: "llama.cpp",
-    package: "llama-cpp-sys-2",
-    version: "0.1.161",
-    checksum: "e9bea77fde41bbc15a278891cd5edd2ba07c5260d162614b41080ba1f100b39b",
+    package: "llama-cpp-sys-4",
+    version: "0.11.0",
+    checksum: "814738cddce0c910aa0f5192fd9d3e2ff7e447453e66326dd2f5df7f1375aea3",
     parts: &["CMakeLists.txt", "LICENSE", "cmake", "ggml", "include", "src", "vendor"],
 };
 

@@ -8,11 +8,29 @@ use anyhow::{Context, Result, bail};
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use walkdir::WalkDir;
 
+use crate::sources::Upstream;
+
 /// A source tree in memory, by relative path.
 pub struct Tree(BTreeMap<PathBuf, Vec<u8>>);
 
+/// The folder in which `make vendor` checks the series out, if this package is in its repository.
+pub fn checkouts(package: &Path) -> Option<PathBuf> {
+    Some(package.with_file_name("vendor").join("ggml")).filter(|folder| folder.join("README.md").exists())
+}
+
 impl Tree {
-    pub fn read(root: &Path, parts: &[&str]) -> Result<Self> {
+    /// The project's checkout if there is one, or else the pinned source with the patches applied.
+    pub fn to_compile(upstream: &Upstream, package: &Path, scratch: &Path) -> Result<Self> {
+        match checkouts(package).map(|folder| folder.join(upstream.tree)).filter(|checkout| checkout.is_dir()) {
+            Some(checkout) => Self::read(&checkout, upstream.parts),
+            None => {
+                let patches = package.join("patches").join(upstream.tree);
+                Self::patched(&upstream.locate(package, scratch)?, upstream.parts, &patches)
+            }
+        }
+    }
+
+    fn read(root: &Path, parts: &[&str]) -> Result<Self> {
         let mut files = BTreeMap::new();
         for entry in parts.iter().flat_map(|part| WalkDir::new(root.join(part))) {
             let entry = entry?;
@@ -24,7 +42,7 @@ impl Tree {
     }
 
     /// Reads a tree and applies a folder of files written by `git format-patch`.
-    pub fn patched(root: &Path, parts: &[&str], patches: &Path) -> Result<Self> {
+    fn patched(root: &Path, parts: &[&str], patches: &Path) -> Result<Self> {
         let mut tree = Self::read(root, parts)?;
         for patch in series(patches)? {
             tree.apply(&fs::read(&patch)?).with_context(|| format!("patch {} does not apply", patch.display()))?;

@@ -13,6 +13,12 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 set(GGML_CUDA_NCCL OFF CACHE BOOL "")
 set(GGML_BLAS OFF CACHE BOOL "")
 set(GGML_METAL OFF CACHE BOOL "")
+# Only `cmake --build` with the target ggml-device-tests compiles these.
+set(GGML_BUILD_DEVICE_TESTS ON CACHE BOOL "")
+if (GGML_CUDA)
+    # The machine that links may lack the driver and what cuBLAS itself needs.
+    add_link_options(LINKER:--allow-shlib-undefined)
+endif()
 
 add_subdirectory(${LLAMA_TREE} llama.cpp EXCLUDE_FROM_ALL)
 

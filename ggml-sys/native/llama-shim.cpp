@@ -23,6 +23,18 @@ int32_t try_llama_decode(struct llama_context * ctx, struct llama_batch batch) {
     return guarded([&] { return llama_decode(ctx, batch); });
 }
 
+struct llama_batch_ext * try_llama_batch_ext_init(struct llama_context * ctx) {
+    return guarded([&] { return llama_batch_ext_init(ctx); });
+}
+
+int32_t try_llama_batch_ext_add_token(struct llama_batch_ext * batch, llama_seq_id sequence, llama_token token) {
+    return guarded([&] { return llama_batch_ext_add_token(batch, sequence, token); });
+}
+
+int32_t try_llama_process(struct llama_context * ctx, enum llama_process_type type, struct llama_batch_ext * batch) {
+    return guarded([&] { return llama_process(ctx, type, batch); });
+}
+
 int32_t try_llama_tokenize(const struct llama_vocab * vocab, const char * text, int32_t length, llama_token * tokens, int32_t n_max, bool add_special, bool parse_special) {
     return guarded([&] { return llama_tokenize(vocab, text, length, tokens, n_max, add_special, parse_special); });
 }

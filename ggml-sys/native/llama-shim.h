@@ -13,6 +13,9 @@ struct llama_context * try_llama_init_from_model(struct llama_model * model, str
 struct llama_adapter_lora * try_llama_adapter_lora_init(struct llama_model * model, const char * path);
 int32_t try_llama_set_adapters_lora(struct llama_context * ctx, struct llama_adapter_lora ** adapters, size_t n_adapters, float * scales);
 int32_t try_llama_decode(struct llama_context * ctx, struct llama_batch batch);
+struct llama_batch_ext * try_llama_batch_ext_init(struct llama_context * ctx);
+int32_t try_llama_batch_ext_add_token(struct llama_batch_ext * batch, llama_seq_id sequence, llama_token token);
+int32_t try_llama_process(struct llama_context * ctx, enum llama_process_type type, struct llama_batch_ext * batch);
 int32_t try_llama_tokenize(const struct llama_vocab * vocab, const char * text, int32_t length, llama_token * tokens, int32_t n_max, bool add_special, bool parse_special);
 int32_t try_llama_token_to_piece(const struct llama_vocab * vocab, llama_token token, char * piece, int32_t length, int32_t lstrip, bool special);
 size_t try_llama_state_seq_get_size(struct llama_context * ctx, llama_seq_id sequence);

@@ -230,6 +230,6 @@ fn devices_version_and_help_say_what_this_build_is() {
         named("cpu")["cpu_features"].is_array() && named(&support::device().to_string())["virtual_memory"].is_boolean()
     );
     let version = printed(command("--version").output().unwrap());
-    assert!(version.contains("llama-cpp-sys-2") && version.contains("paged-buffers"), "{version}");
+    assert!(version.contains("llama-cpp-sys-4") && version.contains("paged-buffers"), "{version}");
     assert!(printed(command("talk").arg("--help").output().unwrap()).contains("Examples:"));
 }

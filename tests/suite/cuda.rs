@@ -91,11 +91,13 @@ fn fifty_cycles_of_release_leak_nothing_and_set_each_attribute_again() {
         run_cycles(&gpu(), &models, flash_attention, 50, |_| {
             let [descriptors, threads] =
                 ["fd", "task"].map(|folder| fs::read_dir(format!("/proc/self/{folder}")).unwrap().count());
-            cycles.push((events.take("raised the shared memory limit").len(), descriptors, threads, ram() / MIB));
+            cycles.push((events.take("kernel attributes again").len(), descriptors, threads, ram() / MIB));
         });
         let (early, last) = (cycles[9], cycles[49]);
-        println!("attributes, descriptors, threads and MiB of RAM: {early:?} after 10 cycles, {last:?} after 50");
-        assert!(cycles.iter().all(|cycle| cycle.0 > 0 && cycle.0 == cycles[0].0), "{cycles:?}");
+        println!(
+            "restorings of attributes, descriptors, threads and MiB of RAM: {early:?} after 10 cycles, {last:?} after 50"
+        );
+        assert!(cycles[1..].iter().all(|cycle| cycle.0 == 1), "{cycles:?}");
         assert!(last.1 <= early.1 && last.2 <= early.2 + 1 && last.3 <= early.3 + 8, "{cycles:?}");
     }
 }

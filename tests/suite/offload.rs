@@ -25,6 +25,16 @@ fn any_number_of_layers_gives_the_same_answer_with_the_prompt_on_the_gpu() {
 }
 
 #[test]
+fn sim_the_cache_of_layers_on_the_cpu_is_pinned_for_prompts_to_upload() {
+    let gpu = support::gpu();
+    let llama = Llama::load(&gpu, synthetic("llama-toy"), LlamaOptions { gpu_layers: Some(0) }).unwrap();
+    let (options, pinned) = (batched(8192, 64), || gpu.simulator().unwrap().stats().pinned);
+    let (host, before) = (llama.estimate_context(&options).unwrap().host, pinned());
+    let _context = llama.context(options).unwrap();
+    assert!(host.state > 0 && pinned() - before >= host.state + host.compute);
+}
+
+#[test]
 fn a_partly_offloaded_model_takes_turns_and_survives_release() {
     let gpu = support::gpu();
     let mut whisper = support::load_whisper(&gpu, synthetic("whisper-toy"));

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
-use ggml_safe::{CacheType, ChatOptions, ContextOptions, Error};
+use ggml_safe::{CacheType, ChatOptions, ContextOptions, Error, Message, Role};
 
 use crate::assert_fails;
 use crate::command::toy_talk;
@@ -65,10 +65,20 @@ fn a_damaged_file_is_an_error_that_changes_nothing() {
 }
 
 #[test]
-fn a_file_of_format_1_opens() {
-    let mut chat = Models::toys().load_chat(&gpu()).unwrap();
-    chat.resume("tests/data/format-1.chat").unwrap();
-    assert_eq!((chat.messages().len(), &*chat.messages()[0].content), (2, "é"));
+fn a_file_of_format_1_opens_and_the_cache_of_an_earlier_engine_is_evaluated_again() {
+    let gpu = gpu();
+    let [mut chat, mut fresh] = [(); 2].map(|()| Models::toys().load_chat(&gpu).unwrap());
+    // llama.cpp 0.6 saved it, with this model and these settings.
+    assert!(!chat.resume("tests/data/format-1.chat").unwrap().is_cached);
+    let saved = vec![Message::new(Role::User, "é"), Message::new(Role::Assistant, " w570")];
+    assert_eq!(chat.messages(), saved);
+
+    fresh.set_messages(saved);
+    let [resumed, expected] = [chat, fresh].map(|mut chat| {
+        let text = chat.reply("More").unwrap().text().unwrap();
+        (text, support::bits(chat.context().logits().unwrap()))
+    });
+    assert!(resumed == expected);
 }
 
 #[test]

@@ -14,6 +14,7 @@ const FILES: [(&str, &[&str]); 4] = [
             "ggml-alloc.h",
             "ggml-backend.h",
             "ggml-cpu.h",
+            "ggml-device.h",
             "ggml-opt.h",
             "ggml-paging.h",
             "gguf.h",
@@ -38,7 +39,8 @@ impl ParseCallbacks for PlainData {
 
 pub fn write(staged: &Path, native: &Path, folder: &Path) -> Result<()> {
     let includes =
-        ["llama.cpp/ggml/include", "llama.cpp/include", "whisper.cpp/include"].map(|include| staged.join(include));
+        ["llama.cpp/ggml/include", "llama.cpp/ggml/tests/device", "llama.cpp/include", "whisper.cpp/include"]
+            .map(|include| staged.join(include));
     std::fs::create_dir_all(folder)?;
     for (name, headers) in FILES {
         let source: String = headers.iter().map(|header| format!("#include \"{header}\"\n")).collect();

@@ -15,27 +15,21 @@ const USAGE: &str = "usage: xtask locate TREE | stage FOLDER | bindings STAGED F
 
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?;
-    let locate = |upstream: &sources::Upstream| upstream.locate(&root.join("ggml-sys"), &root.join("target/locate"));
+    let (package, scratch) = (root.join("ggml-sys"), root.join("target/locate"));
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["locate", tree] => {
             let upstream = sources::ALL.into_iter().find(|upstream| upstream.tree == *tree).context("unknown tree")?;
-            println!("{}", locate(upstream)?.display());
+            println!("{}", upstream.locate(&package, &scratch)?.display());
         }
         ["stage", folder] => {
             for upstream in sources::ALL {
-                let tree = staging::Tree::patched(
-                    &locate(upstream)?,
-                    upstream.parts,
-                    &root.join("patches").join(upstream.tree),
-                )?;
+                let tree = staging::Tree::to_compile(upstream, &package, &scratch)?;
                 tree.write(&Path::new(folder).join(upstream.tree))?;
             }
         }
         #[cfg(feature = "bindgen")]
-        ["bindings", staged, folder] => {
-            bindings::write(Path::new(staged), &root.join("ggml-sys/native"), Path::new(folder))?
-        }
+        ["bindings", staged, folder] => bindings::write(Path::new(staged), &package.join("native"), Path::new(folder))?,
         _ => bail!(USAGE),
     }
     Ok(())

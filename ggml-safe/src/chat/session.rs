@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 struct Header {
     /// The model's file name, for people.
     model: String,
-    /// Of the weights and settings that the cache was computed with, in hexadecimal.
+    /// Of the engine, weights and settings that the cache was computed with, in hexadecimal.
     fingerprint: String,
     messages: Vec<Message>,
     dropped: usize,
@@ -53,7 +53,8 @@ impl Chat {
     }
 
     /// Replaces the conversation with a saved one. The messages always come back; the cache does
-    /// if the model and its settings are the same. If this fails, nothing has changed.
+    /// if the model, its settings and the release of llama.cpp are the same.
+    /// If this fails, nothing has changed.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<Resumed> {
         let path = path.as_ref();
         let bytes = read(path)?;

@@ -1,11 +1,12 @@
 //! llama.cpp's context, kept in step with a count of the tokens in it.
 
 use std::ops::ControlFlow;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
 use super::Token;
+use super::batch::Batch;
 use crate::residency::Turn;
 use crate::{Error, Result, native};
 
@@ -84,19 +85,14 @@ impl Cache {
 
     /// Evaluates one batch, with outputs for the tokens from `first_output` on.
     pub fn decode(&mut self, turn: &Turn<'_>, tokens: &[Token], first_output: usize) -> Result<()> {
-        let mut outputs: Vec<_> = (0..tokens.len()).map(|index| (index >= first_output).into()).collect();
-        let batch = sys::llama_batch {
-            n_tokens: tokens.len() as i32,
-            token: tokens.as_ptr().cast_mut().cast(),
-            embd: ptr::null_mut(),
-            pos: ptr::null_mut(),
-            n_seq_id: ptr::null_mut(),
-            seq_id: ptr::null_mut(),
-            logits: outputs.as_mut_ptr(),
-        };
-        // SAFETY: the tokens are in range, fit the batch and the context, and are only read.
+        // SAFETY: the context is alive, and the batch ends with this call.
+        let mut batch = unsafe { Batch::new(self.raw) }?;
+        for (index, &token) in tokens.iter().enumerate() {
+            batch.push(SEQUENCE, token, self.length + index, index >= first_output)?;
+        }
+        // SAFETY: the batch is this context's, and the tokens fit the context.
         let status = native::call(|| unsafe {
-            let status = sys::try_llama_decode(self.raw.as_ptr(), batch);
+            let status = sys::try_llama_process(self.raw.as_ptr(), sys::LLAMA_PROCESS_TYPE_DECODE, batch.as_ptr());
             sys::llama_synchronize(self.raw.as_ptr());
             status
         });

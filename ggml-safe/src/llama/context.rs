@@ -60,8 +60,8 @@ impl Context {
 
         let adapters: Vec<_> =
             options.adapters.iter().map(|(adapter, strength)| (adapter.fingerprint(), strength)).collect();
-        let settings =
-            format!("{} {:?} {:?} {adapters:?}", model.fingerprint(), options.cache_type, options.flash_attention);
+        let ContextOptions { cache_type, flash_attention, .. } = options;
+        let settings = format!("{} {} {cache_type:?} {flash_attention:?} {adapters:?}", engine(), model.fingerprint());
         Ok(Self {
             cache: Owned::loaded(owner, cache),
             size: params.n_ctx as usize,
@@ -166,6 +166,15 @@ impl Context {
     pub fn as_ptr(&self) -> *mut sys::llama_context {
         self.cache.raw.as_ptr()
     }
+}
+
+/// Names this release of llama.cpp. Releases change what a cache's values mean without changing the number of the
+/// cache's format, so one release could accept another's cache and misread it.
+fn engine() -> String {
+    let source = sys::UPSTREAM.iter().filter(|upstream| upstream.name == "llama.cpp");
+    let packages: Vec<_> = source.map(|upstream| (upstream.package, upstream.version)).collect();
+    // SAFETY: it returns a static C string.
+    format!("{packages:?} {}", unsafe { native::string(sys::llama_version()) })
 }
 
 impl HasOwner for Context {

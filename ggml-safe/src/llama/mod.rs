@@ -1,6 +1,7 @@
 //! Language models, on llama.cpp.
 
 mod adapter;
+mod batch;
 mod cache;
 mod context;
 mod embedder;

@@ -164,6 +164,7 @@ unsafe extern "C" fn wait(
 unsafe extern "C" fn will_take(data: *mut c_void, size: usize) {
     let body = |residency: &Residency, state: &mut Locked<'_>| {
         state.overhead.announce(turn::current(residency).user, size as u64);
+        residency.wait_for_trim(state);
     };
     // SAFETY: ggml passes the data back.
     unsafe { hook(data, (), body) }

@@ -93,6 +93,14 @@ impl Residency {
         }
     }
 
+    /// Waits until the pages fit beside the overhead again, or no more of them can leave.
+    pub(super) fn wait_for_trim(&self, state: &mut Locked<'_>) {
+        self.work.notify_one();
+        self.changed.wait_while(state, |state| {
+            state.table.charged() > state.usable() && (state.table.is_moving() || state.next_trim().is_some())
+        });
+    }
+
     /// Starts or extends a lease without waiting, and returns whether some pages have yet to arrive.
     pub(super) fn lease(
         &self,

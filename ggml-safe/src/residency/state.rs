@@ -214,7 +214,7 @@ impl State {
     }
 
     /// After the budget has shrunk or the overhead has grown.
-    fn next_trim(&self) -> Option<Move> {
+    pub fn next_trim(&self) -> Option<Move> {
         let staying = self.table.bytes(|_, page| !matches!(page.place, Place::Absent | Place::Leaving));
         let victims =
             (staying > self.usable()).then(|| planner::victims(&self.table, OUTSIDER, Urgency::Demand, 1))??;

@@ -43,6 +43,11 @@ pub struct ggml_bf16_t {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct ggml_fp8_e4m3_t {
+    pub bits: u8,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct ggml_object {
     _unused: [u8; 0],
 }
@@ -91,7 +96,8 @@ pub const GGML_TYPE_MXFP4: ggml_type = 39;
 pub const GGML_TYPE_NVFP4: ggml_type = 40;
 pub const GGML_TYPE_Q1_0: ggml_type = 41;
 pub const GGML_TYPE_Q2_0: ggml_type = 42;
-pub const GGML_TYPE_COUNT: ggml_type = 43;
+pub const GGML_TYPE_F8_E4M3: ggml_type = 43;
+pub const GGML_TYPE_COUNT: ggml_type = 44;
 pub type ggml_type = ::std::os::raw::c_uint;
 pub const GGML_PREC_UNDEFINED: ggml_prec = 0;
 pub const GGML_PREC_DEFAULT: ggml_prec = 0;
@@ -132,6 +138,7 @@ pub const GGML_FTYPE_MOSTLY_MXFP4: ggml_ftype = 25;
 pub const GGML_FTYPE_MOSTLY_NVFP4: ggml_ftype = 26;
 pub const GGML_FTYPE_MOSTLY_Q1_0: ggml_ftype = 27;
 pub const GGML_FTYPE_MOSTLY_Q2_0: ggml_ftype = 28;
+pub const GGML_FTYPE_MOSTLY_F8_E4M3: ggml_ftype = 29;
 pub type ggml_ftype = ::std::os::raw::c_int;
 pub const GGML_OP_NONE: ggml_op = 0;
 pub const GGML_OP_DUP: ggml_op = 1;
@@ -224,17 +231,18 @@ pub const GGML_OP_LIGHTNING_INDEXER: ggml_op = 87;
 pub const GGML_OP_DSV4_HC_COMB: ggml_op = 88;
 pub const GGML_OP_DSV4_HC_PRE: ggml_op = 89;
 pub const GGML_OP_DSV4_HC_POST: ggml_op = 90;
-pub const GGML_OP_UNARY: ggml_op = 91;
-pub const GGML_OP_MAP_CUSTOM1: ggml_op = 92;
-pub const GGML_OP_MAP_CUSTOM2: ggml_op = 93;
-pub const GGML_OP_MAP_CUSTOM3: ggml_op = 94;
-pub const GGML_OP_CUSTOM: ggml_op = 95;
-pub const GGML_OP_CROSS_ENTROPY_LOSS: ggml_op = 96;
-pub const GGML_OP_CROSS_ENTROPY_LOSS_BACK: ggml_op = 97;
-pub const GGML_OP_OPT_STEP_ADAMW: ggml_op = 98;
-pub const GGML_OP_OPT_STEP_SGD: ggml_op = 99;
-pub const GGML_OP_GLU: ggml_op = 100;
-pub const GGML_OP_COUNT: ggml_op = 101;
+pub const GGML_OP_TOP_K_MASK: ggml_op = 91;
+pub const GGML_OP_UNARY: ggml_op = 92;
+pub const GGML_OP_MAP_CUSTOM1: ggml_op = 93;
+pub const GGML_OP_MAP_CUSTOM2: ggml_op = 94;
+pub const GGML_OP_MAP_CUSTOM3: ggml_op = 95;
+pub const GGML_OP_CUSTOM: ggml_op = 96;
+pub const GGML_OP_CROSS_ENTROPY_LOSS: ggml_op = 97;
+pub const GGML_OP_CROSS_ENTROPY_LOSS_BACK: ggml_op = 98;
+pub const GGML_OP_OPT_STEP_ADAMW: ggml_op = 99;
+pub const GGML_OP_OPT_STEP_SGD: ggml_op = 100;
+pub const GGML_OP_GLU: ggml_op = 101;
+pub const GGML_OP_COUNT: ggml_op = 102;
 pub type ggml_op = ::std::os::raw::c_uint;
 pub const GGML_UNARY_OP_ABS: ggml_unary_op = 0;
 pub const GGML_UNARY_OP_SGN: ggml_unary_op = 1;
@@ -553,6 +561,24 @@ pub type ggml_backend_sched_eval_callback = ::std::option::Option<
         user_data: *mut ::std::os::raw::c_void,
     ) -> bool,
 >;
+pub type ggml_backend_sched_copy_callback = ::std::option::Option<
+    unsafe extern "C" fn(
+        backend: ggml_backend_t,
+        src: *const ggml_tensor,
+        dst: *mut ggml_tensor,
+        graph: *mut ggml_cgraph,
+        user_data: *mut ::std::os::raw::c_void,
+    ) -> bool,
+>;
+pub type ggml_backend_sched_realloc_callback = ::std::option::Option<
+    unsafe extern "C" fn(
+        sched: ggml_backend_sched_t,
+        graph: *mut ggml_cgraph,
+        backend_ids_changed: bool,
+        graph_size_changed: bool,
+        user_data: *mut ::std::os::raw::c_void,
+    ),
+>;
 pub const GGML_BACKEND_SPLIT_AXIS_0: ggml_backend_meta_split_axis = 0;
 pub const GGML_BACKEND_SPLIT_AXIS_1: ggml_backend_meta_split_axis = 1;
 pub const GGML_BACKEND_SPLIT_AXIS_2: ggml_backend_meta_split_axis = 2;
@@ -630,6 +656,10 @@ pub struct ggml_type_traits_cpu {
     pub vec_dot_type: ggml_type,
     pub nrows: i64,
 }
+pub const GGML_BACKEND_DEV_OPTION_SLEEP: ggml_backend_dev_option = 1;
+pub const GGML_BACKEND_DEV_OPTION_RECOVERY: ggml_backend_dev_option = 2;
+pub const GGML_BACKEND_DEV_OPTION_FAST_UPLOAD: ggml_backend_dev_option = 4;
+pub type ggml_backend_dev_option = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ggml_opt_dataset {
@@ -1405,6 +1435,11 @@ unsafe extern "C" {
         prec: ggml_prec,
         idx: ::std::os::raw::c_int,
     ) -> bool;
+    pub fn ggml_prec_get_acc(a: *const ggml_tensor) -> ggml_prec;
+    pub fn ggml_prec_get_src(
+        a: *const ggml_tensor,
+        idx: ::std::os::raw::c_int,
+    ) -> ggml_prec;
     pub fn ggml_mul_mat(
         ctx: *mut ggml_context,
         a: *mut ggml_tensor,
@@ -2326,6 +2361,14 @@ unsafe extern "C" {
         post: *mut ggml_tensor,
         comb: *mut ggml_tensor,
     ) -> *mut ggml_tensor;
+    pub fn ggml_top_k_mask(
+        ctx: *mut ggml_context,
+        mask: *mut ggml_tensor,
+        top_k: *mut ggml_tensor,
+        score: *mut ggml_tensor,
+        blocks: *mut ggml_tensor,
+        extra: *mut ggml_tensor,
+    ) -> *mut ggml_tensor;
     pub fn ggml_map_custom1(
         ctx: *mut ggml_context,
         a: *mut ggml_tensor,
@@ -2613,6 +2656,11 @@ unsafe extern "C" {
     ) -> ggml_backend_buffer_type_t;
     pub fn ggml_backend_buffer_reset(buffer: ggml_backend_buffer_t);
     pub fn ggml_backend_tensor_copy(src: *const ggml_tensor, dst: *mut ggml_tensor);
+    pub fn ggml_backend_tensor_copy_n(
+        srcs: *const *const ggml_tensor,
+        dsts: *const *mut ggml_tensor,
+        n_tensors: usize,
+    );
     pub fn ggml_backend_guid(backend: ggml_backend_t) -> ggml_guid_t;
     pub fn ggml_backend_name(backend: ggml_backend_t) -> *const ::std::os::raw::c_char;
     pub fn ggml_backend_free(backend: ggml_backend_t);
@@ -2688,6 +2736,22 @@ unsafe extern "C" {
         n_copies: usize,
         stride_tensor: usize,
         stride_data: usize,
+    );
+    pub fn ggml_backend_tensor_set_n(
+        tensors: *const *mut ggml_tensor,
+        data: *const ::std::os::raw::c_void,
+        offsets: *const usize,
+        sizes: *const usize,
+        data_offsets: *const usize,
+        n_tensors: usize,
+    );
+    pub fn ggml_backend_tensor_get_n(
+        tensors: *const *const ggml_tensor,
+        data: *mut ::std::os::raw::c_void,
+        offsets: *const usize,
+        sizes: *const usize,
+        data_offsets: *const usize,
+        n_tensors: usize,
     );
     pub fn ggml_backend_tensor_memset(
         tensor: *mut ggml_tensor,
@@ -2790,7 +2854,6 @@ unsafe extern "C" {
         device: ggml_backend_dev_t,
         op: *const ggml_tensor,
     ) -> bool;
-    pub fn ggml_backend_dev_reset(device: ggml_backend_dev_t) -> bool;
     pub fn ggml_backend_reg_name(
         reg: ggml_backend_reg_t,
     ) -> *const ::std::os::raw::c_char;
@@ -2898,6 +2961,16 @@ unsafe extern "C" {
     pub fn ggml_backend_sched_set_eval_callback(
         sched: ggml_backend_sched_t,
         callback: ggml_backend_sched_eval_callback,
+        user_data: *mut ::std::os::raw::c_void,
+    );
+    pub fn ggml_backend_sched_set_copy_callback(
+        sched: ggml_backend_sched_t,
+        callback: ggml_backend_sched_copy_callback,
+        user_data: *mut ::std::os::raw::c_void,
+    );
+    pub fn ggml_backend_sched_set_realloc_callback(
+        sched: ggml_backend_sched_t,
+        callback: ggml_backend_sched_realloc_callback,
         user_data: *mut ::std::os::raw::c_void,
     );
     pub fn ggml_backend_meta_split_axis_name(
@@ -3058,6 +3131,20 @@ unsafe extern "C" {
     pub fn ggml_cpu_fp16_to_fp32(arg1: *const ggml_fp16_t, arg2: *mut f32, arg3: i64);
     pub fn ggml_cpu_fp32_to_bf16(arg1: *const f32, arg2: *mut ggml_bf16_t, arg3: i64);
     pub fn ggml_cpu_bf16_to_fp32(arg1: *const ggml_bf16_t, arg2: *mut f32, arg3: i64);
+    pub fn ggml_backend_dev_enable_option(
+        device: ggml_backend_dev_t,
+        option: ggml_backend_dev_option,
+    ) -> bool;
+    pub fn ggml_backend_dev_has_option(
+        device: ggml_backend_dev_t,
+        option: ggml_backend_dev_option,
+    ) -> bool;
+    pub fn ggml_backend_dev_wake(device: ggml_backend_dev_t) -> ggml_status;
+    pub fn ggml_backend_dev_reset(device: ggml_backend_dev_t) -> bool;
+    pub fn ggml_backend_dev_process_memory(
+        device: ggml_backend_dev_t,
+        used: *mut usize,
+    ) -> bool;
     pub fn ggml_opt_dataset_init(
         type_data: ggml_type,
         type_label: ggml_type,
@@ -3180,23 +3267,7 @@ unsafe extern "C" {
     ) -> bool;
     pub fn ggml_backend_dev_disable_paging(device: ggml_backend_dev_t) -> bool;
     pub fn ggml_backend_dev_has_virtual_memory(device: ggml_backend_dev_t) -> bool;
-    pub fn ggml_backend_dev_wake(device: ggml_backend_dev_t) -> ggml_status;
-    pub fn ggml_backend_dev_process_memory(
-        device: ggml_backend_dev_t,
-        used: *mut usize,
-    ) -> bool;
-    pub fn ggml_backend_dev_paged_buffers(
-        device: ggml_backend_dev_t,
-        buffers: *mut ggml_backend_buffer_t,
-        n_max: usize,
-    ) -> usize;
-    pub fn ggml_backend_measure_scratch(size: *mut usize);
     pub fn ggml_backend_buffer_page_size(buffer: ggml_backend_buffer_t) -> usize;
-    pub fn ggml_backend_buffer_paged_size(buffer: ggml_backend_buffer_t) -> usize;
-    pub fn ggml_backend_buffer_page_flags(
-        buffer: ggml_backend_buffer_t,
-        page: usize,
-    ) -> ::std::os::raw::c_int;
     pub fn ggml_backend_buffer_snapshot(
         buffer: ggml_backend_buffer_t,
         offset: usize,
@@ -3217,6 +3288,17 @@ unsafe extern "C" {
         offset: usize,
         size: usize,
     ) -> ggml_status;
+    pub fn ggml_backend_dev_paged_buffers(
+        device: ggml_backend_dev_t,
+        buffers: *mut ggml_backend_buffer_t,
+        n_max: usize,
+    ) -> usize;
+    pub fn ggml_backend_buffer_paged_size(buffer: ggml_backend_buffer_t) -> usize;
+    pub fn ggml_backend_buffer_page_flags(
+        buffer: ggml_backend_buffer_t,
+        page: usize,
+    ) -> ::std::os::raw::c_int;
+    pub fn ggml_backend_measure_scratch(size: *mut usize);
     pub fn gguf_init_empty() -> *mut gguf_context;
     pub fn gguf_init_from_file_ptr(
         file: *mut FILE,

@@ -13,6 +13,7 @@ pub const LLAMA_STATE_SEQ_FLAGS_NONE: u32 = 0;
 pub const LLAMA_STATE_SEQ_FLAGS_SWA_ONLY: u32 = 1;
 pub const LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: u32 = 1;
 pub const LLAMA_STATE_SEQ_FLAGS_ON_DEVICE: u32 = 2;
+pub const LLAMA_DRY_MAX_SEQ_BREAKERS: u32 = 64;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct llama_vocab {
@@ -45,6 +46,7 @@ pub const LLAMA_VOCAB_TYPE_UGM: llama_vocab_type = 4;
 pub const LLAMA_VOCAB_TYPE_RWKV: llama_vocab_type = 5;
 pub const LLAMA_VOCAB_TYPE_PLAMO2: llama_vocab_type = 6;
 pub const LLAMA_VOCAB_TYPE_TEST: llama_vocab_type = 7;
+pub const LLAMA_VOCAB_TYPE_PLAMO3: llama_vocab_type = 8;
 pub type llama_vocab_type = ::std::os::raw::c_uint;
 pub const LLAMA_ROPE_TYPE_NONE: llama_rope_type = -1;
 pub const LLAMA_ROPE_TYPE_NORM: llama_rope_type = 0;
@@ -109,6 +111,7 @@ pub const LLAMA_FTYPE_MOSTLY_MXFP4_MOE: llama_ftype = 38;
 pub const LLAMA_FTYPE_MOSTLY_NVFP4: llama_ftype = 39;
 pub const LLAMA_FTYPE_MOSTLY_Q1_0: llama_ftype = 40;
 pub const LLAMA_FTYPE_MOSTLY_Q2_0: llama_ftype = 41;
+pub const LLAMA_FTYPE_MOSTLY_F8_E4M3: llama_ftype = 42;
 pub const LLAMA_FTYPE_GUESSED: llama_ftype = 1024;
 pub type llama_ftype = ::std::os::raw::c_uint;
 pub const LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED: llama_rope_scaling_type = -1;
@@ -289,6 +292,7 @@ pub struct llama_context_params {
     pub cb_eval_user_data: *mut ::std::os::raw::c_void,
     pub type_k: ggml_type,
     pub type_v: ggml_type,
+    pub moe_cache_size: usize,
     pub abort_callback: ggml_abort_callback,
     pub abort_callback_data: *mut ::std::os::raw::c_void,
     pub embeddings: bool,
@@ -449,6 +453,8 @@ pub struct llama_perf_context_data {
     pub n_p_eval: i32,
     pub n_eval: i32,
     pub n_reused: i32,
+    pub n_reallocs_same: i32,
+    pub n_reallocs_diff: i32,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1179,6 +1185,17 @@ unsafe extern "C" {
         scales: *mut f32,
     ) -> i32;
     pub fn try_llama_decode(ctx: *mut llama_context, batch: llama_batch) -> i32;
+    pub fn try_llama_batch_ext_init(ctx: *mut llama_context) -> *mut llama_batch_ext;
+    pub fn try_llama_batch_ext_add_token(
+        batch: *mut llama_batch_ext,
+        sequence: llama_seq_id,
+        token: llama_token,
+    ) -> i32;
+    pub fn try_llama_process(
+        ctx: *mut llama_context,
+        type_: llama_process_type,
+        batch: *mut llama_batch_ext,
+    ) -> i32;
     pub fn try_llama_tokenize(
         vocab: *const llama_vocab,
         text: *const ::std::os::raw::c_char,

@@ -19,6 +19,7 @@ pub struct ggml_sim_stats {
     pub wakes: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    pub pinned: usize,
 }
 unsafe extern "C" {
     pub fn ggml_sim_device_new(capacity: usize) -> ggml_backend_dev_t;

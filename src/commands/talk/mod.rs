@@ -119,7 +119,10 @@ impl Talk {
         let cache = if resumed.is_cached {
             String::new()
         } else {
-            format!(", saved with {} or other settings: they will be read again", resumed.model)
+            format!(
+                ". They will be read again: the model ({} then), its settings or llama.cpp has changed",
+                resumed.model
+            )
         };
         console::note(format!("resumed {} messages{cache}", chat.messages().len()));
         Ok(())
