@@ -25,8 +25,8 @@ fn explode(_: f32) -> ControlFlow<()> {
 fn eight_threads_mixing_work_cancellation_panics_and_release_all_get_their_results() {
     let models = Models::toys();
     let (expected, budget) = models.reference(true);
-    // Each whisper has its own cuBLAS handle.
-    let budget = budget + if support::device() == ggml_safe::Device::Sim { 0 } else { 256 * MIB };
+    // Each of the other three whispers has a cuBLAS handle too, of up to 98 MiB.
+    let budget = budget + if support::device() == ggml_safe::Device::Sim { 0 } else { 3 * 100 * MIB };
     let gpu = builder()
         .budget(budget)
         .release_after(Duration::from_millis(1))

@@ -24,8 +24,10 @@ pub fn assert_takes_turns(models: &Models, is_paged: bool) -> Vec<Exchange> {
             let switches = switches.lock().unwrap();
             // Loading may have left whisper in place for the first turn.
             for model in ["llama", "whisper"].into_iter().take(turn) {
+                // On CUDA, whisper fits in the room of the language model's scratch, which comes back without a copy.
+                let must_copy = is_paged && (model == "whisper" || gpu.simulator().is_some());
                 assert!(
-                    switches.iter().any(|switch| switch.to == model && (switch.bytes_in > 0 || !is_paged)),
+                    switches.iter().any(|switch| switch.to == model && (switch.bytes_in > 0 || !must_copy)),
                     "{model}: {switches:?}"
                 );
             }
