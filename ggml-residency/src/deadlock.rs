@@ -1,0 +1,72 @@
+//! Ends the waits that nothing else would end.
+
+use crate::device::Power;
+use crate::leases::{Lease, Purpose};
+use crate::page::Place;
+use crate::planner::most_for;
+use crate::refusal::Refusal;
+use crate::state::State;
+use crate::sums::Sum;
+use crate::victims::Reach;
+
+/// Call when the planner has started all that it can. Returns whether anything changed.
+pub fn resolve(state: &mut State) -> bool {
+    if state.leases.fetching().next().is_none() {
+        return core::mem::take(&mut state.is_stalled);
+    }
+    if state.device.power() != Power::Awake || !state.is_still() {
+        return false;
+    }
+    // Its thread may be one that the holder of the room is waiting for, in a way that we cannot see.
+    if let Some(copy) = state.first_waiting(|lease| lease.is_granted() && lease.purpose == Purpose::Copy) {
+        state.refuse(copy, Refusal::Busy);
+        return true;
+    }
+    if state.has_running_holder() {
+        state.is_stalled = true;
+        return false;
+    }
+
+    let seniority = |lease: &Lease| state.leases.holders().position(|holder| holder == lease.asker.caller);
+    let Some((id, lease)) = state.leases.fetching().max_by_key(|(_, lease)| seniority(lease)) else {
+        return false;
+    };
+    let (refusal, call) = (explain(state, lease), lease.call);
+    let lacks_host = state.victims().first(None, Reach::Anything, u64::MAX).is_some();
+    let Some(lease) = state.leases.get_mut(id) else {
+        return false;
+    };
+    // Nobody fails for a shortage that was seen before its own lease.
+    if state.room.shortage_ends().is_some() && !core::mem::replace(&mut lease.has_retried_device, true) {
+        state.room.end_shortage();
+    } else if lacks_host && !core::mem::replace(&mut lease.has_retried_host, true) {
+        state.device.host.want();
+    } else {
+        if let (Refusal::GaveWay { .. }, Some(call)) = (refusal, call.and_then(|call| state.calls.get_mut(call))) {
+            call.runs_alone = true;
+        }
+        state.refuse(id, refusal);
+    }
+    true
+}
+
+fn explain(state: &State, lease: &Lease) -> Refusal {
+    let table = &state.table;
+    let others_pinned = table.sum(Sum::Pinned) - table.family_sum(lease.asker.user, Sum::Pinned);
+    let needed = table.sum(Sum::Fixed) - others_pinned;
+    if state.leases.holders().any(|holder| holder != lease.asker.caller) {
+        return Refusal::GaveWay { needed, available: most_for(state, lease).saturating_sub(others_pinned) };
+    }
+    let available = state.room.most().saturating_sub(others_pinned);
+    if table.sum(Sum::Fixed) <= most_for(state, lease) {
+        let needed = table.sum(Sum::Charged) + table.bytes(lease.awaited(), |_, page| page.place == Place::Absent);
+        Refusal::HostFull {
+            needed: needed.saturating_sub(most_for(state, lease)),
+            available: state.room.host_available(table),
+        }
+    } else if needed <= available {
+        Refusal::DeviceFull
+    } else {
+        Refusal::OverBudget { needed, available }
+    }
+}

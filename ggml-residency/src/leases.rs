@@ -1,0 +1,233 @@
+//! Requests for pages to be resident, and to stay so.
+
+use alloc::vec::Vec;
+use core::task::Poll;
+
+use slotmap::SlotMap;
+
+use crate::calls::{CallId, Caller};
+use crate::page::{OwnerId, Page, PageId, Place};
+use crate::refusal::Refusal;
+use crate::seats::Asker;
+use crate::sums::Sum;
+use crate::table::Table;
+
+slotmap::new_key_type! {
+    /// A request for pages. Once it is granted, they stay on the device until it ends.
+    pub struct LeaseId;
+}
+
+/// What a lease is for, which decides how it waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Waits for the user's turn, and starts fetching what it will need. It has no pages.
+    Turn,
+    /// Waits for the user's turn, and for room.
+    Graph,
+    /// Memory that a running graph has added. It goes ahead of all that have not started.
+    Growth,
+    /// A read or write, which is refused rather than made to wait for others.
+    Copy,
+    /// As a graph, on all that the user and its parent keep between calls. Its pages are chosen for it.
+    Restore,
+}
+
+impl Purpose {
+    pub(crate) fn takes_a_turn(self) -> bool {
+        matches!(self, Self::Turn | Self::Graph | Self::Restore)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    New,
+    Queued,
+    /// Under a budget of this many bytes, which it may go on using if the budget shrinks.
+    Granted {
+        budget: u64,
+    },
+}
+
+#[derive(Debug)]
+pub struct Lease {
+    pub asker: Asker,
+    pub call: Option<CallId>,
+    pub purpose: Purpose,
+    pub pages: Vec<PageId>,
+    pub stage: Stage,
+    pub refusal: Option<Refusal>,
+    /// Those of a restore's pages that were absent when it was granted.
+    pub were_absent: Vec<PageId>,
+    pub has_retried_device: bool,
+    pub has_retried_host: bool,
+    /// How many pages, from the first on, have arrived.
+    arrived: usize,
+}
+
+impl Lease {
+    pub fn new(asker: Asker, call: Option<CallId>, purpose: Purpose, pages: Vec<PageId>) -> Self {
+        let (refusal, were_absent, has_retried_device, has_retried_host, arrived) = Default::default();
+        let stage = Stage::New;
+        Self { asker, call, purpose, pages, stage, refusal, were_absent, has_retried_device, has_retried_host, arrived }
+    }
+
+    pub fn is_granted(&self) -> bool {
+        matches!(self.stage, Stage::Granted { .. })
+    }
+
+    /// Whether its caller cannot go on yet.
+    pub fn is_waiting(&self) -> bool {
+        self.refusal.is_none() && !(self.is_granted() && self.awaited().is_empty())
+    }
+
+    /// The pages from the first that has not arrived.
+    pub fn awaited(&self) -> &[PageId] {
+        &self.pages[self.arrived..]
+    }
+
+    /// What granting it would add to the pages that cannot leave.
+    pub fn added_bytes(&self, table: &Table) -> u64 {
+        let is_pinned =
+            |buffer, page: &Page| table.is_pinned(buffer) && !matches!(page.place, Place::Absent | Place::Leaving);
+        let pages = self.pages.iter().filter_map(|&id| table.page(id));
+        pages.filter(|&(buffer, page)| page.leases == 0 && !is_pinned(buffer, page)).map(|(_, page)| page.size).sum()
+    }
+
+    fn count_arrivals(&mut self, table: &Table) {
+        self.arrived += self.awaited().iter().take_while(|&&id| has_arrived(table, id)).count();
+    }
+}
+
+/// A page that has been freed is not waited for.
+fn has_arrived(table: &Table, id: PageId) -> bool {
+    table.place(id).is_none_or(|place| place == Place::Resident)
+}
+
+/// Fails if `user` could not have these pages even with the device to itself.
+pub fn check_alone(table: &Table, user: OwnerId, pages: &[PageId], most: u64) -> Result<(), Refusal> {
+    let own_pinned = table.family_sum(user, Sum::Pinned);
+    let unpinned = table
+        .bytes(pages, |buffer, page| !table.is_pinned(buffer) || matches!(page.place, Place::Absent | Place::Leaving));
+    let (needed, available) = (unpinned + own_pinned, most.saturating_sub(table.sum(Sum::Pinned) - own_pinned));
+    if unpinned > 0 && needed > available { Err(Refusal::OverBudget { needed, available }) } else { Ok(()) }
+}
+
+#[derive(Debug, Default)]
+pub struct Leases {
+    leases: SlotMap<LeaseId, Lease>,
+    /// Not yet looked at, oldest first.
+    new: Vec<LeaseId>,
+    /// Oldest first.
+    granted: Vec<LeaseId>,
+}
+
+impl Leases {
+    pub fn add(&mut self, lease: Lease) -> LeaseId {
+        let id = self.leases.insert(lease);
+        self.new.push(id);
+        id
+    }
+
+    pub fn get(&self, id: LeaseId) -> Option<&Lease> {
+        self.leases.get(id)
+    }
+
+    pub fn get_mut(&mut self, id: LeaseId) -> Option<&mut Lease> {
+        self.leases.get_mut(id)
+    }
+
+    /// Takes the oldest new lease that `is_ready` accepts. It counts as queued from then on.
+    pub fn take_new(&mut self, is_ready: impl Fn(&Lease) -> bool) -> Option<LeaseId> {
+        let id = self.new.remove(self.new.iter().position(|&id| is_ready(&self.leases[id]))?);
+        self.leases[id].stage = Stage::Queued;
+        Some(id)
+    }
+
+    pub fn grant(&mut self, id: LeaseId, table: &mut Table, budget: u64, mut mark: impl FnMut(&mut Page)) {
+        let lease = &mut self.leases[id];
+        for &id in &lease.pages {
+            table.edit_page(id, |page| {
+                page.leases += 1;
+                mark(page);
+            });
+        }
+        if lease.purpose == Purpose::Restore {
+            lease.were_absent = lease.pages.iter().copied().filter(|&id| !has_arrived(table, id)).collect();
+        }
+        lease.stage = Stage::Granted { budget };
+        lease.count_arrivals(table);
+        self.granted.push(id);
+    }
+
+    /// A granted lease keeps its pages until it ends, since its graph may have started.
+    pub fn refuse(&mut self, id: LeaseId, refusal: Refusal) {
+        self.new.retain(|&other| other != id);
+        if let Some(lease) = self.leases.get_mut(id) {
+            lease.refusal.get_or_insert(refusal);
+        }
+    }
+
+    pub fn end(&mut self, id: LeaseId, table: &mut Table) -> Option<Lease> {
+        let lease = self.leases.remove(id)?;
+        self.new.retain(|&other| other != id);
+        self.granted.retain(|&other| other != id);
+        if lease.is_granted() {
+            lease.pages.iter().for_each(|&id| table.edit_page(id, |page| page.leases -= 1));
+        }
+        Some(lease)
+    }
+
+    /// Calls `on_complete` for each lease whose last page has now arrived.
+    pub fn count_arrivals(&mut self, table: &Table, mut on_complete: impl FnMut(&Lease)) {
+        for &id in &self.granted {
+            let lease = &mut self.leases[id];
+            if lease.is_waiting() {
+                lease.count_arrivals(table);
+                if !lease.is_waiting() {
+                    on_complete(lease);
+                }
+            }
+        }
+    }
+
+    /// Ready once it is granted and those of its pages that `pages` chooses have arrived.
+    pub fn poll<'a>(
+        &'a self,
+        id: LeaseId,
+        table: &Table,
+        pages: impl FnOnce(&'a Lease) -> &'a [PageId],
+    ) -> Poll<Result<(), Refusal>> {
+        match self.leases.get(id) {
+            None => Poll::Ready(Err(Refusal::Cancelled)),
+            Some(Lease { refusal: Some(refusal), .. }) => Poll::Ready(Err(*refusal)),
+            Some(lease) if lease.is_granted() && pages(lease).iter().all(|&id| has_arrived(table, id)) => {
+                Poll::Ready(Ok(()))
+            }
+            Some(_) => Poll::Pending,
+        }
+    }
+
+    /// Whether this caller has pages that others may be waiting for.
+    pub fn is_holding(&self, caller: Caller) -> bool {
+        self.holders().any(|holder| holder == caller)
+    }
+
+    /// The caller of each granted lease that has pages, oldest first.
+    pub fn holders(&self) -> impl Iterator<Item = Caller> {
+        self.granted().filter(|(_, lease)| !lease.pages.is_empty()).map(|(_, lease)| lease.asker.caller)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (LeaseId, &Lease)> {
+        self.leases.iter()
+    }
+
+    /// Oldest first.
+    pub fn granted(&self) -> impl DoubleEndedIterator<Item = (LeaseId, &Lease)> + Clone {
+        self.granted.iter().map(|&id| (id, &self.leases[id]))
+    }
+
+    /// Those that are granted and still wait for pages, oldest first.
+    pub fn fetching(&self) -> impl DoubleEndedIterator<Item = (LeaseId, &Lease)> + Clone {
+        self.granted().filter(|(_, lease)| lease.is_waiting())
+    }
+}

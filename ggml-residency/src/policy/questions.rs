@@ -1,0 +1,128 @@
+//! What the policy can be asked.
+
+use core::task::Poll;
+
+use super::Policy;
+use crate::calls::{Call, CallId};
+use crate::chores::ChoreId;
+use crate::device::Power;
+use crate::leases::{Lease, LeaseId};
+use crate::moves::Traffic;
+use crate::page::{BufferId, Kind, OwnerId, Page, PageId, Place};
+use crate::refusal::Refusal;
+use crate::seats::Asker;
+use crate::state::State;
+use crate::sums::Sum;
+
+/// The whole device at one moment, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    /// The budget as it stands.
+    pub budget: u64,
+    /// The part of it that is set aside.
+    pub reserved: u64,
+    /// The pages, and the rest as last measured.
+    pub held: u64,
+    /// The most that has been held.
+    pub peak: u64,
+    /// Whether the budget follows what other programs leave.
+    pub is_shared: bool,
+    /// Whether the device has a context.
+    pub is_awake: bool,
+    /// Whether `reserved` goes by the context's real size, and not by an upper bound.
+    pub is_context_measured: bool,
+}
+
+/// One owner's pages, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Holdings {
+    /// Those on the device.
+    pub resident: u64,
+    /// Those with a copy in RAM.
+    pub host: u64,
+}
+
+/// Questions.
+impl Policy {
+    /// Whether the call may go ahead.
+    pub fn poll_call(&self, id: CallId) -> Poll<Result<(), Refusal>> {
+        self.0.calls.poll(id)
+    }
+
+    /// Whether a [turn](crate::Purpose::Turn) lease would be granted at once and would change nothing.
+    pub fn has_turn(&self, id: CallId) -> bool {
+        let State { calls, seats, table, .. } = &self.0;
+        calls.get(id).is_some_and(|&Call { caller, user, priority, runs_alone, is_cancelled, .. }| {
+            let is_seated = seats.is_undisputed(Asker { user, caller, priority, runs_alone });
+            is_seated && !is_cancelled && table.family_sum(user, Sum::Missing) == 0
+        })
+    }
+
+    /// Whether the lease is granted, and these of its pages have arrived. With none, whether it is granted.
+    pub fn poll_pages(&self, id: LeaseId, pages: &[PageId]) -> Poll<Result<(), Refusal>> {
+        self.0.leases.poll(id, &self.0.table, |_| pages)
+    }
+
+    /// Whether the lease is granted, and all its pages have arrived.
+    pub fn poll_lease(&self, id: LeaseId) -> Poll<Result<(), Refusal>> {
+        self.0.leases.poll(id, &self.0.table, Lease::awaited)
+    }
+
+    /// Whether the chore has ended.
+    pub fn poll_chore(&self, id: ChoreId) -> Poll<Result<(), Refusal>> {
+        self.0.chores.poll(id)
+    }
+
+    /// Fails if writing to these pages in RAM would take more of it than the latest reading allows.
+    pub fn check_host_write(&self, pages: &[PageId]) -> Result<(), Refusal> {
+        let table = &self.0.table;
+        let is_new = |page: &Page| page.place == Place::Absent && !page.contents.has_host;
+        self.0.room.check_host(table, table.bytes(pages, |_, page| is_new(page)))
+    }
+
+    /// What `user` can have without crowding other programs, if all others that can be evicted are.
+    pub fn available_to(&self, user: OwnerId) -> u64 {
+        let State { table, room, .. } = &self.0;
+        room.for_pages(room.budget()).saturating_sub(table.sum(Sum::Pinned) - table.family_sum(user, Sum::Pinned))
+    }
+
+    /// The whole device.
+    pub fn summary(&self) -> Summary {
+        let State { table, room, device, .. } = &self.0;
+        let held = table.sum(Sum::Charged) + room.overhead.current();
+        Summary {
+            budget: room.budget(),
+            reserved: room.overhead.reserved(),
+            held,
+            peak: device.peak().max(held),
+            is_shared: room.is_shared(),
+            is_awake: device.power() == Power::Awake,
+            is_context_measured: room.overhead.is_context_measured(),
+        }
+    }
+
+    /// One owner's pages.
+    pub fn holdings(&self, owner: OwnerId) -> Holdings {
+        Holdings { resident: self.0.table.sum_of(owner, Sum::Charged), host: self.0.table.sum_of(owner, Sum::Host) }
+    }
+
+    /// Each of an owner's buffers, with its kind and size.
+    pub fn buffers_of(&self, owner: OwnerId) -> impl Iterator<Item = (BufferId, Kind, u64)> {
+        self.0.table.buffers_of(owner).map(|(id, buffer)| (id, buffer.kind, buffer.size))
+    }
+
+    /// What a buffer holds.
+    pub fn kind_of(&self, buffer: BufferId) -> Option<Kind> {
+        self.0.table.buffer(buffer).map(|buffer| buffer.kind)
+    }
+
+    /// A buffer's owner.
+    pub fn owner_of(&self, buffer: BufferId) -> Option<OwnerId> {
+        self.0.table.buffer(buffer).map(|buffer| buffer.owner)
+    }
+
+    /// What has been moved for `user` since this was last called.
+    pub fn take_traffic(&mut self, user: OwnerId) -> Traffic {
+        self.0.moves.traffic(user).map(core::mem::take).unwrap_or_default()
+    }
+}

@@ -1,0 +1,42 @@
+//! Why a request failed.
+
+/// Why a call, lease or chore failed. No contents are lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It does not fit in the budget even when it runs alone.
+    OverBudget {
+        /// The bytes that it needs at once.
+        needed: u64,
+        /// The bytes that it could have.
+        available: u64,
+    },
+    /// Two running graphs grew until they no longer fitted together, and this was the later one.
+    /// If its call tries again, it runs alone.
+    GaveWay {
+        /// The bytes that the graphs need together.
+        needed: u64,
+        /// The bytes that they could have.
+        available: u64,
+    },
+    /// The device refused memory that the budget allows.
+    DeviceFull,
+    /// There is no RAM for the copies of pages.
+    HostFull {
+        /// The bytes that would be taken.
+        needed: u64,
+        /// The bytes that may still be taken.
+        available: u64,
+    },
+    /// A copy would have had to wait for others. It can use the host's copy of its pages instead.
+    Busy,
+    /// Something that the policy does not control is using the device.
+    InUse,
+    /// The caller would have had to wait for its own call to end.
+    InsideCall,
+    /// The device could not be woken, for a reason other than memory.
+    Unavailable,
+    /// The driver failed to move a page.
+    Driver,
+    /// Its call was cancelled, or it has ended.
+    Cancelled,
+}

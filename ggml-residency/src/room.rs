@@ -1,0 +1,139 @@
+//! How much memory pages may take, on the device and in RAM.
+
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use crate::Time;
+use crate::overhead::{Allowances, Overhead};
+use crate::refusal::Refusal;
+use crate::sums::Sum;
+use crate::table::Table;
+
+/// How long a failed allocation is taken to show the size of the device.
+const SHORTAGE_LASTS: Duration = Duration::from_millis(250);
+
+/// The most that the process may hold on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Budget {
+    /// This many bytes.
+    Fixed(u64),
+    /// Whatever other programs leave, less some headroom for them to grow into. Only a running
+    /// call that does not fit otherwise takes the headroom.
+    Shared {
+        /// The bytes that are free at the start.
+        free: u64,
+        /// The bytes to leave free.
+        headroom: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sharing {
+    /// What other programs leave us.
+    ours: u64,
+    headroom: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Shortage {
+    pages: u64,
+    until: Time,
+}
+
+#[derive(Debug)]
+pub struct Room {
+    /// The fixed budget, or the most that other programs have ever left us.
+    ceiling: u64,
+    sharing: Option<Sharing>,
+    shortage: Option<Shortage>,
+    host_budget: u64,
+    /// What copies could take of RAM when it was last measured.
+    host_limit: u64,
+    pub overhead: Overhead,
+}
+
+impl Room {
+    pub fn new(budget: Budget, host_budget: Option<u64>, allowances: Allowances) -> Self {
+        let (ceiling, sharing) = match budget {
+            Budget::Fixed(bytes) => (bytes, None),
+            Budget::Shared { free, headroom } => (free, Some(Sharing { ours: free, headroom })),
+        };
+        let (host_budget, overhead) = (host_budget.unwrap_or(u64::MAX), Overhead::new(allowances));
+        Self { ceiling, sharing, shortage: None, host_budget, host_limit: 0, overhead }
+    }
+
+    pub fn ceiling(&self) -> u64 {
+        self.ceiling
+    }
+
+    /// The budget as it stands.
+    pub fn budget(&self) -> u64 {
+        self.sharing.map_or(self.ceiling, |sharing| sharing.ours.saturating_sub(sharing.headroom))
+    }
+
+    pub fn fix_budget(&mut self, bytes: u64) {
+        (self.ceiling, self.sharing) = (bytes, None);
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.sharing.is_some()
+    }
+
+    /// `ours` is a range because pages may have moved during the measurement.
+    pub fn record_device(&mut self, ours: RangeInclusive<u64>) {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.ours = sharing.ours.clamp(*ours.start(), *ours.end());
+            self.ceiling = self.ceiling.max(sharing.ours);
+        }
+    }
+
+    /// What is left for pages of a budget of `bytes`.
+    pub fn for_pages(&self, bytes: u64) -> u64 {
+        bytes.saturating_sub(self.overhead.reserved())
+    }
+
+    /// Nothing larger is attempted.
+    pub fn most(&self) -> u64 {
+        self.for_pages(self.ceiling)
+    }
+
+    /// What pages may take without crowding anyone.
+    pub fn comfortable(&self) -> u64 {
+        self.despite_shortage(self.for_pages(self.budget()))
+    }
+
+    /// What pages may take while a user with this demand runs.
+    pub fn limit(&self, demand: u64) -> u64 {
+        self.comfortable().max(self.despite_shortage(self.most().min(demand)))
+    }
+
+    pub fn despite_shortage(&self, bytes: u64) -> u64 {
+        self.shortage.map_or(bytes, |shortage| shortage.pages.min(bytes))
+    }
+
+    /// An allocation has failed while pages took this much.
+    pub fn record_shortage(&mut self, now: Time, pages: u64) {
+        self.shortage = Some(Shortage { pages: self.despite_shortage(pages), until: now + SHORTAGE_LASTS });
+    }
+
+    pub fn shortage_ends(&self) -> Option<Time> {
+        self.shortage.map(|shortage| shortage.until)
+    }
+
+    pub fn end_shortage(&mut self) {
+        self.shortage = None;
+    }
+
+    pub fn record_host(&mut self, table: &Table, free: u64) {
+        self.host_limit = table.sum(Sum::Host).saturating_add(free);
+    }
+
+    pub fn host_available(&self, table: &Table) -> u64 {
+        self.host_limit.min(self.host_budget).saturating_sub(table.sum(Sum::Host))
+    }
+
+    pub fn check_host(&self, table: &Table, needed: u64) -> Result<(), Refusal> {
+        let available = self.host_available(table);
+        if needed > available { Err(Refusal::HostFull { needed, available }) } else { Ok(()) }
+    }
+}
