@@ -142,6 +142,13 @@ def switching(options: argparse.Namespace) -> Figures:
     tight = ours["budgets"][0]
     print(f"{ours['description']}, {ours['link_bytes_per_second']['in'] / 1e9:.1f} GB/s")
     show_budgets("reference", ours)
+    for where, run in (("6 GiB", tight), ("resident", ours["resident"])):
+        times = (median(run, f"transcribe_{when}") for when in ("arriving", "alone"))
+        show(f"{where}, speech during generation", next(times), next(times))
+    os.environ["GGML_CUDA_NO_VMM"] = "1"
+    movable = pair.ours("bench", "--vram", "6G", "--rounds", ROUNDS)
+    del os.environ["GGML_CUDA_NO_VMM"]
+    show_budgets("no virtual memory", movable)
     resident = show_resident(pair, "resident", "--resident-only")
 
     loads, reloads = (
@@ -165,13 +172,16 @@ def switching(options: argparse.Namespace) -> Figures:
     for name, overhead in peers.items():
         show(f"overhead at 6 GiB against {name}", tight["overhead_ms"], overhead)
     show("voice against hand-tuned", tight["voice_overhead_ms"], peers["hand-tuned swap"])
+    overhead = movable["budgets"][0]["overhead_ms"]
+    show("no virtual memory against hand-tuned", overhead, peers["hand-tuned swap"])
     restart = pair.restart_ms()
     show("waking against restarting", median(ours["resident"], "wake"), restart)
-    return {"ours": ours, "resident": resident, "peers": peers, "restart": restart}
+    figures = {"ours": ours, "movable": movable, "resident": resident}
+    return {**figures, "peers": peers, "restart": restart}
 
 
 def shapes(options: argparse.Namespace) -> Figures:
-    """A long history, no virtual memory, and other models."""
+    """A long history, and other models."""
     reports: dict[str, list[Figures]] = {}
 
     def measure(name: str, pair: Pair, *arguments: object) -> float:
@@ -187,9 +197,6 @@ def shapes(options: argparse.Namespace) -> Figures:
         long.append(measure("16k history", reference(options), *long_history))
         short.append(measure("1k history", reference(options), "--vram", "6G"))
     show("overhead with 16k against 1k", statistics.median(long), statistics.median(short))
-    os.environ["GGML_CUDA_NO_VMM"] = "1"
-    measure("no virtual memory", reference(options), "--vram", "6G")
-    del os.environ["GGML_CUDA_NO_VMM"]
     for whisper, llm in (("medium", "llama-1b"), ("large", "moe-8b"), ("large", "llama-30b")):
         pair = Pair(options, f"synthetic:whisper-{whisper}", f"synthetic:{llm}")
         measure(llm, pair, "--generate", 16)

@@ -15,7 +15,7 @@ new_crate() {
     cd "$work/$1"
 }
 takes_turns() {
-    "$@" "$repository"/samples/turn-{1,2}.wav 2>&1 | grep --count 'to llama'
+    "$@" "$repository"/samples/turn-{1,2}.wav 2>&1 | grep --count 'to .*llama'
 }
 features='features = ["llama", "sim", "whisper"]'
 
@@ -38,12 +38,13 @@ grep --max-count 1 -E 'duplicate symbol|multiple definition' errors
 
 echo "from read-only packages"
 cd "$repository"
-cargo package --quiet --no-verify --package ggml-turns-sys --package ggml-safe --package ggml-turns
+cargo package --quiet --no-verify --package ggml-residency --package ggml-turns-sys --package ggml-safe --package ggml-turns
 for archive in "$CARGO_TARGET_DIR"/package/*.crate; do
     tar --extract --file "$archive" --directory "$work"
 done
 chmod -R a-w "$work"/ggml-*
 new_crate by-package "ggml-safe = { path = \"$(echo "$work"/ggml-safe-*)\", $features }
 [patch.crates-io]
+ggml-residency = { path = \"$(echo "$work"/ggml-residency-*)\" }
 ggml-turns-sys = { path = \"$(echo "$work"/ggml-turns-sys-*)\" }"
 takes_turns cargo run --quiet -- sim 48 "$whisper" "$llm"

@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use ggml_safe::{
-    Audio, Bytes, ContextOptions, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Plan, TranscribeOptions, Transcript,
-    Whisper, WhisperOptions,
+    Audio, Bytes, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan, TranscribeOptions,
+    Transcript, Whisper, WhisperOptions,
 };
 
 use crate::console;
@@ -29,7 +29,7 @@ pub struct DeviceArguments {
 pub struct BudgetArguments {
     #[command(flatten)]
     pub device: DeviceArguments,
-    /// The most GPU memory to hold, such as 6G, 5.5GiB or 80% [default: what is free]
+    /// The most GPU memory to hold, such as 6G, 5.5GiB or 80% [default: what other programs leave, less some headroom]
     #[arg(long, value_name = "SIZE")]
     vram: Option<Size>,
 }
@@ -39,7 +39,10 @@ impl DeviceArguments {
     pub fn builder(&self, budget: Option<Size>) -> Result<GpuBuilder> {
         let info = self.device.info()?;
         let builder = Gpu::builder().device(info.device);
-        let builder = builder.budget(budget.map_or(info.memory.free, |budget| budget.bytes(info.memory.total)));
+        let builder = match budget {
+            Some(budget) => builder.budget(budget.bytes(info.memory.total)),
+            None => builder,
+        };
         let builder = match models::cache::folder() {
             Ok(folder) => builder.cache_folder(folder),
             Err(_) => builder,
@@ -58,13 +61,31 @@ impl BudgetArguments {
     /// Opens the device, and says which it is.
     pub fn open(&self, configure: impl FnOnce(GpuBuilder) -> GpuBuilder) -> Result<Gpu> {
         let gpu = configure(self.device.builder(self.vram)?).build()?;
-        let budget = match gpu.device() {
-            Device::Cpu => String::new(),
-            _ => format!(", with a budget of {}", Bytes(gpu.status().budget)),
+        let (info, budget) = (gpu.info(), Bytes(gpu.status().budget));
+        let budget = match (info.device, self.vram) {
+            (Device::Cpu, _) => String::new(),
+            (_, Some(_)) => format!(", with a budget of {budget}"),
+            (_, None) => format!(", with a budget of {budget} that follows other programs"),
         };
-        console::note(format!("using {} ({}){budget}", gpu.device(), gpu.info().description));
+        console::note(format!("using {} ({}){budget}", info.device, info.description));
+        if let Some(caveat) = self.vram.and_then(|size| gpu.budget_caveat(size.bytes(info.memory.total))) {
+            console::note(caveat);
+        }
         Ok(gpu)
     }
+}
+
+/// Adds to an error about the budget what would help this model.
+fn advise(alternative: &str) -> impl FnOnce(Error) -> anyhow::Error {
+    move |error| match error {
+        Error::OverBudget { .. } => anyhow!("{error}: raise --vram, or {alternative}"),
+        error => error.into(),
+    }
+}
+
+/// The same, for the speech model.
+pub fn advise_on_whisper(error: Error) -> anyhow::Error {
+    advise("choose a smaller --whisper")(error)
 }
 
 #[derive(clap::Args)]
@@ -153,7 +174,12 @@ impl LlmArguments {
     pub fn fit(&self, gpu: &Gpu, threads: Option<NonZero<usize>>) -> Result<(PathBuf, Plan)> {
         let path = models::resolve(&self.llm, Some(Kind::Llm))?;
         let context = ContextOptions { size: self.ctx, batch: self.batch, threads, ..ContextOptions::default() };
-        let plan = Llama::fit(gpu, &path, &self.gpu_layers, &context)?;
+        let plan = Llama::fit(gpu, &path, &self.gpu_layers, &context).map_err(advise(match self {
+            Self { ctx: None, batch: None, gpu_layers: LlamaOptions { gpu_layers: None }, .. } => {
+                "choose a smaller --llm"
+            }
+            _ => "lower or leave out --gpu-layers, --ctx and --batch",
+        }))?;
         Ok((path, plan))
     }
 }

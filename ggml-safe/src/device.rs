@@ -8,7 +8,11 @@ use std::str::FromStr;
 
 use ggml_sys as sys;
 
-use crate::{Error, Result, host, native};
+use crate::{Error, Memory, Result, host, native};
+
+/// The simulated GPU's memory. Only what is resident takes RAM.
+#[cfg(feature = "sim")]
+pub const SIM_CAPACITY: u64 = 16 * crate::GIB;
 
 /// Where to run. It parses from and displays as `auto`, `cpu`, `sim` or `cuda0`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,22 +65,6 @@ impl fmt::Display for Device {
     }
 }
 
-/// The size of a device's memory or of RAM, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
-    /// All of it.
-    pub total: u64,
-    /// What could be allocated now.
-    pub free: u64,
-}
-
-impl Memory {
-    /// What every process together is using.
-    pub fn used(self) -> u64 {
-        self.total.saturating_sub(self.free)
-    }
-}
-
 /// A device and its memory at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -89,7 +77,7 @@ pub struct DeviceInfo {
     pub memory: Memory,
     /// Whether it shares RAM with the CPU, so that evicting frees nothing.
     pub unified: bool,
-    /// Whether buffers are paged at fixed addresses. If not, they move whole, which is slower.
+    /// Whether buffers are paged at fixed addresses. If not, they move in larger pieces, which is slower.
     pub virtual_memory: bool,
 }
 
@@ -138,7 +126,7 @@ impl RawDevice {
             Device::Cpu => native::call(|| unsafe { sys::ggml_backend_reg_dev_get(sys::ggml_backend_cpu_reg(), 0) })?,
             #[cfg(feature = "sim")]
             // SAFETY: it takes no pointers.
-            Device::Sim => native::call(|| unsafe { sys::ggml_sim_device_new(crate::sim::CAPACITY as usize) })?,
+            Device::Sim => native::call(|| unsafe { sys::ggml_sim_device_new(SIM_CAPACITY as usize) })?,
             #[cfg(not(feature = "sim"))]
             Device::Sim => return Err(unavailable("this build lacks the `sim` feature")),
         };
@@ -215,7 +203,7 @@ impl RawDevice {
     }
 
     pub fn wake(&self) -> Result<()> {
-        native::forget_logged_error();
+        native::forget_errors();
         // SAFETY: the device is alive.
         match unsafe { sys::ggml_backend_dev_wake(self.as_ptr()) } {
             sys::GGML_STATUS_SUCCESS => Ok(()),

@@ -12,10 +12,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The work does not fit in the budget even with everything else evicted. Raise the budget,
-    /// unpin a model, or choose fewer GPU layers, a shorter context or a smaller model.
+    /// unpin a model or choose a smaller one. For a language model, `Llama::fit` finds settings that fit.
     #[error(
-        "{what} needs {} of GPU memory and the budget leaves {}: raise it, or use fewer GPU layers, \
-         a shorter context or a smaller model",
+        "{what} needs {} of GPU memory and the budget leaves {}",
         Bytes(*needed), Bytes(*available)
     )]
     OverBudget {
@@ -39,7 +38,7 @@ pub enum Error {
 
     /// There is not enough RAM for a model, or for the copies of what would be evicted. Drop a
     /// model or free RAM.
-    #[error("{} more RAM is needed and {} is available", Bytes(*needed), Bytes(*available))]
+    #[error("{}", describe_host_shortage(*needed, *available))]
     OutOfHostMemory {
         /// The bytes that would be taken.
         needed: u64,
@@ -98,6 +97,17 @@ pub enum Error {
     /// ggml, an engine or the driver failed for a reason of its own, which the message gives.
     #[error("{0}")]
     Engine(String),
+}
+
+fn describe_host_shortage(needed: u64, available: u64) -> String {
+    if needed > available {
+        format!("{} more RAM is needed and {} is available", Bytes(needed), Bytes(available))
+    } else {
+        format!(
+            "the system refused more RAM although {} is free: check this process's limits, such as ulimit -v",
+            Bytes(available)
+        )
+    }
 }
 
 impl Error {

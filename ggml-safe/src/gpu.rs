@@ -5,13 +5,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ggml_residency::{Allowances, Budget, Chore, Settings};
+
 use crate::device::{Device, DeviceInfo, RawDevice};
-use crate::residency::{Allowances, Owner, Residency, Running, Settings};
+use crate::residency::{ContextRecord, Layout, MOVERS, Residency, Running};
 use crate::status::{Status, Switch};
-use crate::{MIB, Result};
+use crate::{Bytes, GIB, MIB, Result};
 
 /// See "What the budget covers" in docs/memory.md for the measurements behind these.
 const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 192 * MIB, margin: 32 * MIB };
+
+#[cfg(feature = "sim")]
+const SIM_ALLOWANCES: Allowances =
+    Allowances { context: ggml_sys::GGML_SIM_CONTEXT_SIZE as u64, first_use: 0, margin: 0 };
+
+/// What the default budget leaves free. A desktop's needs grow with its screens, and so do cards.
+fn headroom(total: u64) -> u64 {
+    (total / 8).clamp(GIB / 2, GIB)
+}
 
 type SwitchObserver = Box<dyn Fn(&Switch) + Send + Sync>;
 
@@ -30,7 +41,7 @@ struct Shared {
 }
 
 impl Gpu {
-    /// Starts with the defaults: the best device, and all of its free memory.
+    /// Starts with the defaults: the best device, shared with other programs.
     pub fn builder() -> GpuBuilder {
         GpuBuilder::default()
     }
@@ -53,18 +64,49 @@ impl Gpu {
     /// Creates the CUDA context now, so that the next call does not wait for it and
     /// [`Status::reserved`] is measured.
     pub fn wake(&self) -> Result<()> {
-        Owner::new(self, "the context").wake()
+        self.residency().map_or(Ok(()), Residency::wake)
     }
 
     /// Waits for running calls, parks everything, and ends the CUDA context if
     /// [`GpuBuilder::exclusive`] allows it. The next call wakes what it needs.
     pub fn release(&self) -> Result<()> {
-        self.residency().map_or(Ok(()), Residency::release)
+        self.residency().map_or(Ok(()), |residency| residency.evict("the release", Chore::Release))
     }
 
-    /// Waits for running calls, and evicts until this process holds at most `bytes`.
+    /// Fixes the budget, and returns once this process holds at most `bytes`. Running calls go on,
+    /// and keep to it from their next graph.
     pub fn set_budget(&self, bytes: u64) -> Result<()> {
-        self.residency().map_or(Ok(()), |residency| residency.set_budget(bytes))
+        self.warn_of(bytes);
+        self.residency()
+            .map_or(Ok(()), |residency| residency.evict("the context with any pinned models", Chore::SetBudget(bytes)))
+    }
+
+    /// Why a budget of `bytes` would not do on this device what one expects, if it would not.
+    /// Setting such a budget logs this as a warning.
+    pub fn budget_caveat(&self, bytes: u64) -> Option<String> {
+        let (info, budget) = (self.info(), Bytes(bytes));
+        if info.device == Device::Cpu {
+            Some(format!(
+                "the budget of {budget} has no effect, because it is for GPU memory and the device is the CPU"
+            ))
+        } else if bytes > info.memory.total {
+            Some(format!(
+                "the budget of {budget} is more than the {} that {} has",
+                Bytes(info.memory.total),
+                info.device
+            ))
+        } else {
+            info.unified.then(|| {
+                format!(
+                    "{} uses the same RAM as the CPU, so models do not take turns and must fit in {budget} together",
+                    info.device
+                )
+            })
+        }
+    }
+
+    fn warn_of(&self, budget: u64) {
+        self.budget_caveat(budget).inspect(|caveat| tracing::warn!("{caveat}"));
     }
 
     /// The controls of a [`Device::Sim`].
@@ -138,8 +180,10 @@ impl GpuBuilder {
         Self { device, ..self }
     }
 
-    /// Limits all that this process holds on the device, its context included. The default is
-    /// what is free when the `Gpu` is built.
+    /// Limits all that this process holds on the device, its context included.
+    ///
+    /// By default the budget is what other programs leave, less some headroom, and it follows them
+    /// as they grow and shrink.
     pub fn budget(self, bytes: u64) -> Self {
         Self { budget: Some(bytes), ..self }
     }
@@ -190,26 +234,36 @@ impl GpuBuilder {
     /// Opens the device. A CUDA device has one `Gpu` at a time, since its budget covers the process.
     pub fn build(self) -> Result<Gpu> {
         let device = Arc::new(RawDevice::open(self.device)?);
-        let allowances = match device.device {
-            Device::Cuda(_) => Some(CUDA_ALLOWANCES),
+        let traits = match device.device {
+            Device::Cuda(_) => Some((CUDA_ALLOWANCES, 2 * MIB)),
             #[cfg(feature = "sim")]
-            Device::Sim => Some(crate::sim::ALLOWANCES),
+            Device::Sim => Some((SIM_ALLOWANCES, 64 << 10)),
             _ => None,
         };
-        let start = |allowances| {
+        let start = |(allowances, granule)| {
+            let DeviceInfo { memory, unified, virtual_memory, .. } = device.info();
+            let has_virtual_memory = virtual_memory && self.virtual_memory;
             let settings = Settings {
-                budget: self.budget.unwrap_or_else(|| device.memory().free),
+                budget: self
+                    .budget
+                    .map_or(Budget::Shared { free: memory.free, headroom: headroom(memory.total) }, Budget::Fixed),
                 host_budget: self.host_budget,
                 allowances,
-                context_record: self.cache_folder.as_deref().and_then(|folder| device.context_record(folder)),
                 time_slice: self.time_slice,
                 release_after: self.release_after,
                 may_reset: self.exclusive,
-                virtual_memory: self.virtual_memory,
+                is_unified: unified,
+                freeing_waits: !has_virtual_memory,
+                movers: MOVERS,
             };
-            Running::start(Arc::clone(&device), &settings)
+            let layout = Layout { granule, has_virtual_memory };
+            let record =
+                ContextRecord::read(self.cache_folder.as_deref().and_then(|folder| device.context_record(folder)));
+            Running::start(Arc::clone(&device), settings, layout, record)
         };
-        let paging = allowances.map(start).transpose()?;
-        Ok(Gpu(Arc::new(Shared { device, paging, on_switch: self.on_switch })))
+        let paging = traits.map(start).transpose()?;
+        let gpu = Gpu(Arc::new(Shared { device, paging, on_switch: self.on_switch }));
+        self.budget.inspect(|&bytes| gpu.warn_of(bytes));
+        Ok(gpu)
     }
 }

@@ -4,17 +4,22 @@ use std::num::NonZero;
 
 use ggml_sys as sys;
 use once_cell::sync::Lazy;
-use sysinfo::System;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::device::Memory;
-use crate::{Error, Result};
+use crate::{Error, Memory, Result};
 
-/// The machine's RAM, or the container's share of it.
+/// The machine's RAM, or what this process's cgroup allows of it, as in a container or a systemd service.
 pub fn memory() -> Memory {
     let mut system = System::new();
     system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
     let (total, free) = (system.total_memory(), system.available_memory());
-    match system.cgroup_limits() {
+    let this = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[this]),
+        false,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
+    match system.process(this).and_then(sysinfo::Process::cgroup_limits) {
         // Its own figure for free memory counts the page cache as used.
         Some(limits) => {
             Memory { total: limits.total_memory, free: free.min(limits.total_memory.saturating_sub(limits.rss)) }

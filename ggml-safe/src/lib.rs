@@ -46,6 +46,7 @@ pub mod host;
 #[cfg(feature = "llama")]
 mod llama;
 mod native;
+mod owner;
 mod residency;
 mod resident;
 #[cfg(feature = "sim")]
@@ -59,10 +60,11 @@ mod whisper;
 pub use audio::{Audio, AudioBuilder};
 #[cfg(feature = "llama")]
 pub use chat::{Chat, ChatOptions, Message, Reply, ReplyInfo, Resumed, Role, Stop};
-pub use device::{Device, DeviceInfo, Memory, devices};
+pub use device::{Device, DeviceInfo, devices};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use facts::ModelFacts;
+pub use ggml_residency::Priority;
 pub use ggml_sys as sys;
 pub use gpu::{Gpu, GpuBuilder};
 pub use graph::link::LinkSpeed;
@@ -71,9 +73,10 @@ pub use llama::{
     Adapter, CacheType, Context, ContextOptions, Embedder, Llama, LlamaOptions, Plan, Sampler, Sampling, Token,
     Vocabulary,
 };
+pub use owner::Canceller;
 pub use resident::Resident;
 pub use status::{Estimate, Footprint, Status, Switch, Usage};
-pub use units::{Bytes, GIB, MIB};
+pub use units::{Bytes, GIB, MIB, Memory};
 #[cfg(feature = "whisper")]
 pub use whisper::{Segment, TranscribeOptions, Transcript, Whisper, WhisperOptions, Window};
 

@@ -30,6 +30,7 @@ pub(crate) fn init() {
             #[cfg(feature = "whisper")]
             sys::whisper_log_set(Some(log), std::ptr::null_mut());
             sys::ggml_time_init();
+            sys::ggml_sys_watch_host_memory();
         }
     });
 }
@@ -57,14 +58,14 @@ unsafe extern "C" fn log(level: sys::ggml_log_level, message: *const c_char, _: 
 /// resuming any panic of a [`callback`]. Afterwards [`logged_error`] explains a failure.
 pub(crate) fn call<T>(native: impl FnOnce() -> T) -> Result<T> {
     init();
-    forget_logged_error();
+    forget_errors();
     let result = native();
     // SAFETY: it returns null or a C string that lasts until this thread's next exception.
     let exception = unsafe { sys::ggml_sys_take_exception().as_ref().map(|message| string(message)) };
     if let Some(panic) = PANIC.take() {
         resume_unwind(panic);
     }
-    exception.map_or(Ok(result), |message| Err(Error::Engine(message)))
+    exception.map_or(Ok(result), |message| Err(host_shortage().unwrap_or(Error::Engine(message))))
 }
 
 /// Runs Rust code that C has called. A panic waits until [`call`] returns, and C gets `on_panic`.
@@ -75,8 +76,26 @@ pub(crate) fn callback<T>(on_panic: T, body: impl FnOnce() -> T) -> T {
     })
 }
 
-pub(crate) fn forget_logged_error() {
+pub(crate) fn forget_errors() {
     let _ = FIRST_LOGGED_ERROR.try_with(RefCell::take);
+    // SAFETY: it takes nothing.
+    unsafe { sys::ggml_sys_take_host_shortage() };
+}
+
+/// The error for the latest [`call`] on this thread, if the system refused it RAM.
+pub(crate) fn host_shortage() -> Option<Error> {
+    // SAFETY: it takes nothing.
+    let needed = unsafe { sys::ggml_sys_take_host_shortage() } as u64;
+    // llama.cpp catches some of C++'s own failures, and logs their name.
+    let was_logged = FIRST_LOGGED_ERROR
+        .try_with(|first| first.borrow().as_ref().is_some_and(|text| text.ends_with("std::bad_alloc")));
+    (needed > 0 || was_logged == Ok(true))
+        .then(|| Error::OutOfHostMemory { needed, available: crate::host::memory().free })
+}
+
+/// Why the latest [`call`] on this thread failed.
+pub(crate) fn engine_error() -> Error {
+    host_shortage().unwrap_or_else(|| Error::Engine(logged_error()))
 }
 
 /// The first error that the latest [`call`] on this thread logged, without its function's name.

@@ -1,11 +1,10 @@
 //! What every holder of device memory can do.
 
-use crate::Result;
-use crate::status::Footprint;
+use crate::{Canceller, Footprint, Priority, Result};
 
 pub(crate) mod sealed {
     pub trait HasOwner {
-        fn owner(&self) -> &crate::residency::Owner;
+        fn owner(&self) -> &crate::owner::Owner;
     }
 }
 
@@ -26,19 +25,40 @@ pub trait Resident: sealed::HasOwner {
     /// Brings its weights and state onto the device, a context's model included. If that fails,
     /// the part that had arrived leaves again.
     fn restore(&self) -> Result<()> {
-        self.owner().restore()
+        self.owner().restore(false)
     }
 
     /// Restores it, and keeps it and a context's model on the device whoever else needs room and
     /// however long it is idle. Only [`park`](Self::park) and [`Gpu::release`](crate::Gpu::release) move it.
     fn pin(&self) -> Result<()> {
-        self.owner().set_pinned(true);
-        self.restore().inspect_err(|_| self.unpin())
+        self.owner().restore(true)
     }
 
     /// Lets it be evicted again.
     fn unpin(&self) {
-        self.owner().set_pinned(false);
+        self.owner().unpin();
+    }
+
+    /// Sets the priority of its later calls, and for a model, of its contexts that have none of
+    /// their own. With `None`, the default, transcribing up to 30 seconds is urgent and all else is normal.
+    fn set_priority(&self, priority: Option<Priority>) {
+        self.owner().set_priority(priority);
+    }
+
+    /// A handle with which another thread can cancel its calls. It keeps the [`Gpu`](crate::Gpu) open.
+    fn canceller(&self) -> Canceller {
+        self.owner().canceller()
+    }
+
+    /// What it is called in status, switches and errors. A model is named after its file and a
+    /// context after its model, with a number if that name is taken.
+    fn name(&self) -> String {
+        self.owner().name()
+    }
+
+    /// Gives it another name.
+    fn set_name(&self, name: &str) {
+        self.owner().set_name(name);
     }
 
     /// Its own device memory. This never wakes the device.

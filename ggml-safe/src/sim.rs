@@ -3,13 +3,7 @@
 use ggml_sys as sys;
 
 use crate::device::RawDevice;
-use crate::{GIB, residency};
-
-/// The simulated GPU's memory. Only what is resident takes RAM.
-pub const CAPACITY: u64 = 16 * GIB;
-
-pub(crate) const ALLOWANCES: residency::Allowances =
-    residency::Allowances { context: sys::GGML_SIM_CONTEXT_SIZE as u64, first_use: 0, margin: 0 };
+pub use crate::device::SIM_CAPACITY as CAPACITY;
 
 /// What goes wrong on a simulated GPU. The default is nothing.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +54,12 @@ impl Simulator<'_> {
         };
         // SAFETY: the device is a live simulated one.
         unsafe { sys::ggml_sim_device_set_faults(self.0.as_ptr(), faults) };
+    }
+
+    /// Makes each backend take this many bytes outside pages at its first graph, as cuBLAS does.
+    pub fn set_library_size(self, bytes: u64) {
+        // SAFETY: the device is a live simulated one.
+        unsafe { sys::ggml_sim_device_set_library_size(self.0.as_ptr(), bytes.min(CAPACITY) as usize) };
     }
 
     /// The counts so far.

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use crate::residency::table::{Kind, OwnerId, Page, Place, Table};
-
 /// A [`Gpu`](crate::Gpu) at one moment. Sizes are in bytes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
-    /// The most that this process may hold on the device.
+    /// The most that this process may hold on the device. The default budget changes as other
+    /// programs do, and a running call that does not fit in it may take the headroom too.
     pub budget: u64,
     /// The part of the budget set aside for the context, kernel code and libraries.
     pub reserved: u64,
@@ -55,27 +54,6 @@ pub struct Footprint {
     pub host: u64,
 }
 
-impl Footprint {
-    pub(crate) fn of(table: &Table, owner: OwnerId) -> Self {
-        let mut allocated = Usage::default();
-        for buffer in table.buffers.values().filter(|buffer| buffer.owner == owner) {
-            *match buffer.kind {
-                // A context's constants, such as the matrices that rotate a quantised cache, are part of its state.
-                Kind::Weights if table[owner].parent.is_none() => &mut allocated.weights,
-                Kind::Weights | Kind::State | Kind::Cache => &mut allocated.state,
-                Kind::Compute => &mut allocated.compute,
-                Kind::Pool => &mut allocated.pools,
-            } += buffer.size;
-        }
-        let bytes = |counts: fn(&Page) -> bool| table.bytes(|buffer, page| buffer.owner == owner && counts(page));
-        Self {
-            allocated,
-            resident: bytes(|page| page.place != Place::Absent),
-            host: bytes(|page| page.contents.has_host),
-        }
-    }
-}
-
 /// What a model would take, from a dry run of the engine's own allocator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -87,17 +65,6 @@ pub struct Estimate {
     pub host: Usage,
     /// How much the state can grow, as whisper's does when it retries a hard passage.
     pub growth: u64,
-}
-
-impl Estimate {
-    /// Adds the pools, where there is anything on the GPU.
-    #[cfg(any(feature = "llama", feature = "whisper"))]
-    pub(crate) fn with_pools(mut self, pools: u64) -> Self {
-        /// Half a page of 2 MiB is lost on each of up to a dozen buffers.
-        const ROUNDING: u64 = 12 * crate::MIB;
-        self.device.pools = if self.device.total() > 0 { pools + ROUNDING } else { 0 };
-        self
-    }
 }
 
 /// What was moved so that a call could run.

@@ -24,3 +24,19 @@ impl fmt::Display for Bytes {
         formatter.pad(&format!("{:.decimals$} MiB", self.0 as f64 / MIB as f64))
     }
 }
+
+/// The size of a device's memory or of RAM, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// All of it.
+    pub total: u64,
+    /// What could be allocated now.
+    pub free: u64,
+}
+
+impl Memory {
+    /// What every process together is using.
+    pub fn used(self) -> u64 {
+        self.total.saturating_sub(self.free)
+    }
+}

@@ -20,6 +20,9 @@ if (GGML_CUDA)
     add_link_options(LINKER:--allow-shlib-undefined)
 endif()
 
+# The shim throws through ggml's C files when host memory runs out.
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-fexceptions>)
+
 add_subdirectory(${LLAMA_TREE} llama.cpp EXCLUDE_FROM_ALL)
 
 if (WITH_LLAMA)
@@ -45,7 +48,7 @@ set(targets ${engines} ggml ggml-cpu ggml-base)
 if (GGML_CUDA)
     find_package(CUDAToolkit REQUIRED)
     list(INSERT targets -2 ggml-cuda)
-    list(APPEND targets CUDA::cublas CUDA::cudart CUDA::cuda_driver)
+    list(APPEND targets CUDA::cublas CUDA::cublasLt CUDA::cudart CUDA::cuda_driver)
 endif()
 list(TRANSFORM targets REPLACE "(.+)" "$<TARGET_LINKER_FILE:\\1>" OUTPUT_VARIABLE libraries)
 if (GGML_OPENMP_ENABLED)

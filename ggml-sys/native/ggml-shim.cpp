@@ -3,6 +3,14 @@
 #include "exception.h"
 #include "ggml-impl.h"
 
+struct ggml_context * try_ggml_init(struct ggml_init_params params) {
+    return guarded([&] { return ggml_init(params); });
+}
+
+bool try_ggml_gallocr_alloc_graph(ggml_gallocr_t allocator, struct ggml_cgraph * graph) {
+    return guarded([&] { return ggml_gallocr_alloc_graph(allocator, graph); });
+}
+
 enum ggml_status try_ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * graph) {
     return guarded([&] { return ggml_backend_graph_compute(backend, graph); });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ggml-alloc.h"
 #include "ggml-backend.h"
 
 #ifdef __cplusplus
@@ -7,6 +8,8 @@ extern "C" {
 #endif
 
 // See exception.h.
+struct ggml_context * try_ggml_init(struct ggml_init_params params);
+bool try_ggml_gallocr_alloc_graph(ggml_gallocr_t allocator, struct ggml_cgraph * graph);
 enum ggml_status try_ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph * graph);
 
 // Promises that an allocated graph will not change, so that backends need not compare it at each run.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use ggml_safe::{Bytes, Device, Error, Usage, Whisper};
 use serde_json::{Value, json};
 
-use crate::setup::{BudgetArguments, LlmArguments, WhisperArguments};
+use crate::setup::{BudgetArguments, LlmArguments, WhisperArguments, advise_on_whisper};
 use crate::{console, placement};
 
 #[derive(clap::Args)]
@@ -27,13 +27,14 @@ pub struct Estimate {
 impl Estimate {
     pub fn run(self) -> Result<()> {
         let gpu = self.budget.open(|builder| builder)?;
-        let (device, status) = (gpu.device(), gpu.status());
         let whisper = Whisper::estimate(&gpu, self.whisper.path()?, &self.budget.device.whisper_options())?;
+        // This comes first because it may measure the context.
+        let (_, plan) = self.llm.fit(&gpu, self.budget.device.threads)?;
+        let (device, status) = (gpu.device(), gpu.status());
         let (needed, available) = (whisper.device.total(), status.budget.saturating_sub(status.reserved));
         if needed > available {
-            return Err(Error::OverBudget { what: "whisper".to_owned(), needed, available }.into());
+            return Err(advise_on_whisper(Error::OverBudget { what: "whisper".to_owned(), needed, available }));
         }
-        let (_, plan) = self.llm.fit(&gpu, self.budget.device.threads)?;
         let llm = plan.estimate;
 
         let together = status.reserved + whisper.device.total() + llm.device.total();

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use ggml_safe::{Transcript, Whisper};
 use serde_json::json;
 
-use crate::setup::{BudgetArguments, SpeechArguments};
+use crate::setup::{BudgetArguments, SpeechArguments, advise_on_whisper};
 use crate::{audio, console, subtitles};
 
 #[derive(clap::Args)]
@@ -43,7 +43,8 @@ impl Transcribe {
         ensure!(!is_subtitles || self.audio.len() == 1, "a subtitle file is for one recording: give one at a time");
         self.audio.iter().try_for_each(|path| audio::check_exists(path))?;
         let gpu = self.budget.open(|builder| builder)?;
-        let mut whisper = Whisper::load(&gpu, self.speech.model.path()?, self.budget.device.whisper_options())?;
+        let mut whisper = Whisper::load(&gpu, self.speech.model.path()?, self.budget.device.whisper_options())
+            .map_err(advise_on_whisper)?;
 
         for path in &self.audio {
             let transcript =

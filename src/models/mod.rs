@@ -7,6 +7,7 @@ mod file;
 mod folder;
 mod hub;
 mod mel;
+mod pick;
 mod precision;
 mod progress;
 mod source;
@@ -76,11 +77,11 @@ fn locate(source: &ModelSource, expected: Option<Kind>) -> Result<PathBuf> {
     let precision = source.precision;
     match &source.location {
         Location::Hub { repo, file } => hub::with_snapshot(repo, file.as_deref(), |snapshot| {
-            collection::resolve(snapshot, file.as_deref(), precision, expected)
+            pick::resolve(snapshot, file.as_deref(), precision, expected)
         }),
         Location::Synthetic(name) => synthetic::resolve(name, expected),
         Location::Local(path) if path.metadata()?.is_dir() => {
-            collection::resolve(&Folder::open(path)?, None, precision, expected)
+            pick::resolve(&Folder::open(path)?, None, precision, expected)
         }
         Location::Local(path) => {
             file::check_request(path, precision)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::{Duration, Instant};
 
 use ggml_safe::{
     CacheType, Context, ContextOptions, Error, GIB, Gpu, Llama, LlamaOptions, MIB, Resident, Whisper, WhisperOptions,
@@ -53,7 +54,7 @@ fn the_reference_workload_keeps_to_6_gib_with_identical_logits_and_little_more_r
     let (ram, peak) = card::peak_during(&gpu, || reference_rounds(&gpu, 20, |logits| assert!(logits == expected)));
 
     let moves = events.take("moved a page");
-    let evictions = moves.iter().filter(|event| event["action"] == "Evict");
+    let evictions = moves.iter().filter(|event| event["step"] == "Evict");
     let sizes: HashMap<_, u64> = evictions.map(|event| (&event["page"], event["size"].parse().unwrap())).collect();
     let (evicted, more_ram) = (sizes.values().sum::<u64>() / MIB, ram.saturating_sub(resident_ram) / MIB);
     println!("the driver's peak was {} MiB; {evicted} MiB were ever evicted, for {more_ram} MiB more RAM", peak / MIB);
@@ -206,4 +207,27 @@ fn the_8b_model_answers_within_1_gib_and_takes_turns_within_2() {
         assert_plan_runs(&support::builder().budget(GIB).virtual_memory(is_paged).build().unwrap(), None);
     }
     assert_plan_runs(&builder().budget(2 * GIB).build().unwrap(), Some("whisper-small"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn another_process_grows_into_the_room_of_idle_pages_without_a_failed_allocation() {
+    const STEP: u64 = 256 * MIB;
+    let gpu = gpu();
+    let (idle, mut busy) = (with_history(&gpu, "llama-8b"), with_history(&gpu, "llama-1b"));
+    let idle_bytes = || idle.footprint().resident + idle.model().footprint().resident;
+    let (expected, at_first) = (llama_turn(&mut busy, 1024, 4), idle_bytes());
+    let (mut hog, mut steps) = (card::Hog::leaving(&gpu, 2 * GIB), 0);
+    // It goes at its own pace, first while all is idle and then while a model runs.
+    while idle_bytes() > 0 {
+        assert!(hog.grow(STEP), "step {steps} failed while we held {} MiB of idle pages", idle_bytes() / MIB);
+        let until = Instant::now() + Duration::from_millis(200);
+        while idle_bytes() < at_first / 2 && Instant::now() < until {
+            assert!(llama_turn(&mut busy, 1024, 4) == expected);
+        }
+        std::thread::sleep(until.saturating_duration_since(Instant::now()));
+        steps += 1;
+    }
+    println!("{steps} steps of {} MiB took the place of {} MiB of idle pages", STEP / MIB, at_first / MIB);
+    assert!(steps * STEP > at_first);
 }

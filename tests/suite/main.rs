@@ -4,6 +4,7 @@
 
 mod chat;
 mod command;
+mod contention;
 mod cuda;
 mod estimates;
 mod faults;
@@ -13,9 +14,11 @@ mod offload;
 mod out_of_memory;
 mod property;
 mod pull;
+mod raw_calls;
 mod real;
 mod release;
 mod session;
+mod sharing;
 mod support;
 mod threads;
 mod turns;

@@ -125,3 +125,17 @@ fn copies_that_would_not_fit_in_ram_are_refused_before_anything_is_evicted() {
     assert_eq!(pair.gpu.status().residents, before);
     pair.exchange(2).unwrap();
 }
+
+#[test]
+fn a_write_that_has_no_room_on_the_device_or_in_ram_is_an_error() {
+    let gpu = builder().budget(budget_with(12 * MIB)).host_budget(MIB).build().unwrap();
+    let (network, values) = (Network::new(&gpu, "net"), vec![1.0_f32; 1 << 21]);
+    let tensor = network.buffer(&[("w", DType::F32, &[values.len()])]).unwrap().tensor::<f32>("w").unwrap();
+    let other = Network::new(&gpu, "other");
+    let _pinned = other.buffer(&[("w", DType::F32, &[values.len()])]).unwrap();
+    other.pin().unwrap();
+    assert_fails!(tensor.write(&values), Error::OutOfHostMemory { .. });
+    other.unpin();
+    tensor.write(&values).unwrap();
+    assert!(tensor.read() == values);
+}

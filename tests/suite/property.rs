@@ -19,7 +19,7 @@ fn run_sequence(seed: u64) {
     let mut slots: [Option<(Context, Context)>; 4] = Default::default();
 
     for step in 0..60 {
-        let (index, action) = (random.usize(..4), random.u8(..12));
+        let (index, action) = (random.usize(..4), random.u8(..13));
         let (context, twin) =
             slots[index].get_or_insert_with(|| (load(&gpu, FAMILIES[index]), load(&twin_gpu, FAMILIES[index])));
         match action {
@@ -30,6 +30,7 @@ fn run_sequence(seed: u64) {
             4 => gpu.release().unwrap(),
             5 => gpu.set_budget(random.u64(38..=48) * MIB).unwrap(),
             6 => slots[index] = None,
+            12 => context.pin().map(|()| context.unpin()).unwrap(),
             7 => {
                 let length = random.usize(..=context.tokens().len());
                 context.truncate(length);

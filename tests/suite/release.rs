@@ -63,11 +63,12 @@ fn release_works_without_virtual_memory() {
 
 #[test]
 fn another_process_can_have_the_released_memory() {
-    let mut pair = Models::toys().load(gpu());
+    let mut pair = Models::toys().load(builder().budget(support::budget_with(450 * MIB)).build().unwrap());
     pair.exchange(1).unwrap();
+    let (held, mut hog) = (card::held(&pair.gpu), Hog::leaving(&pair.gpu, 0));
+    assert!(!hog.grow(held - 8 * MIB));
     pair.gpu.release().unwrap();
-    let _hog = Hog::leaving(&pair.gpu, 0);
-    assert!(pair.gpu.info().memory.free < 16 * MIB);
+    assert!(hog.grow(held - 8 * MIB));
     assert!(!card::is_awake(&pair.gpu));
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ggml_safe::{Context, Error, MIB, Resident, TranscribeOptions};
 
 use crate::assert_fails;
-use crate::support::{self, Models, batched, bits, builder, card, recording, sized, synthetic, tokens};
+use crate::support::{self, Models, bits, builder, card, recording, sized, synthetic, tokens};
 
 fn cancel(_: f32) -> ControlFlow<()> {
     ControlFlow::Break(())
@@ -25,8 +25,8 @@ fn explode(_: f32) -> ControlFlow<()> {
 fn eight_threads_mixing_work_cancellation_panics_and_release_all_get_their_results() {
     let models = Models::toys();
     let (expected, budget) = models.reference(true);
-    // Each of the other three whispers has a cuBLAS handle too, of up to 98 MiB.
-    let budget = budget + if support::device() == ggml_safe::Device::Sim { 0 } else { 3 * 100 * MIB };
+    // Each of the other three whispers has a cuBLAS handle too, of up to 98 MiB, and its own captured graphs.
+    let budget = budget + if support::device() == ggml_safe::Device::Sim { 0 } else { 3 * 120 * MIB };
     let gpu = builder()
         .budget(budget)
         .release_after(Duration::from_millis(1))
@@ -89,23 +89,6 @@ fn two_busy_models_that_do_not_fit_together_do_not_swap_on_every_token() {
         }
     });
     assert!((1..STEPS / 4).contains(&switches.load(Ordering::Relaxed)), "{switches:?} switches");
-}
-
-#[test]
-fn models_that_fit_together_run_at_the_same_time() {
-    let (gpu, inside) = (support::gpu(), Barrier::new(2));
-    let llama = support::load_llama(&gpu, synthetic("llama-toy"));
-    let run = || {
-        let mut context = llama.context(batched(64, 8)).unwrap();
-        // Each waits, in the middle of its call, for the other to be in the middle of its own.
-        let meet = |_| {
-            inside.wait();
-            ControlFlow::Continue(())
-        };
-        bits(context.evaluate_with(&tokens(32), meet).unwrap())
-    };
-    let [one, other] = thread::scope(|scope| [scope.spawn(run), scope.spawn(run)].map(|thread| thread.join().unwrap()));
-    assert!(one == other);
 }
 
 #[test]

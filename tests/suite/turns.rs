@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use ggml_safe::graph::Network;
 use ggml_safe::sim::Faults;
-use ggml_safe::{Error, MIB, Resident, Switch};
+use ggml_safe::{DType, Error, MIB, Resident, Switch};
 
 use crate::assert_fails;
 use crate::support::{self, Exchange, Models, budget_with, builder, card, recording};
@@ -23,9 +24,9 @@ pub fn assert_takes_turns(models: &Models, is_paged: bool) -> Vec<Exchange> {
             assert_eq!(&pair.exchange(turn).unwrap(), expected);
             let switches = switches.lock().unwrap();
             // Loading may have left whisper in place for the first turn.
-            for model in ["llama", "whisper"].into_iter().take(turn) {
-                // On CUDA, whisper fits in the room of the language model's scratch, which comes back without a copy.
-                let must_copy = is_paged && (model == "whisper" || gpu.simulator().is_some());
+            for model in [pair.chat.name(), pair.whisper.name()].into_iter().take(turn) {
+                // On CUDA the toys' scratch is so large that making room may take no weights.
+                let must_copy = is_paged && gpu.simulator().is_some();
                 assert!(
                     switches.iter().any(|switch| switch.to == model && (switch.bytes_in > 0 || !must_copy)),
                     "{model}: {switches:?}"
@@ -49,14 +50,19 @@ fn turns_work_without_virtual_memory() {
 }
 
 #[test]
-fn sim_skipping_restores_changes_the_conversation() {
+fn sim_skipping_restores_changes_the_logits() {
     let models = Models::toys();
     let (expected, budget) = models.reference(true);
     let mut pair = models.load(builder().budget(budget).build().unwrap());
     assert_eq!(pair.exchange(1).unwrap(), expected[0]);
+    let mut logits = || {
+        let mut window = pair.whisper.window(&recording("turn-1")).unwrap();
+        window.logits_after(&support::tokens(4)).unwrap().to_vec()
+    };
+    let before = logits();
+    pair.chat.reply(&expected[1].transcript).unwrap().text().unwrap();
     pair.gpu.simulator().unwrap().set_faults(Faults { skip_restores: true, ..Faults::default() });
-    let heard = pair.whisper.transcribe(&recording("turn-1")).unwrap();
-    assert_ne!(heard.text(), expected[0].transcript);
+    assert!(logits() != before);
 }
 
 #[test]
@@ -88,6 +94,19 @@ fn only_the_shortfall_moves_and_weights_are_copied_out_once() {
     let weights = contexts[0].model().footprint().allocated.weights;
     assert!(bytes_in > 0 && bytes_in < 2 * weights * 9 / 10, "{bytes_in} of twice {weights}");
     assert_eq!(bytes_out, 0);
+}
+
+#[test]
+fn without_virtual_memory_a_small_shortfall_moves_a_part_of_a_model() {
+    let gpu = builder().budget(budget_with(450 * MIB)).virtual_memory(false).build().unwrap();
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let buffer = |network: &Network| network.buffer(&names.map(|name| (name, DType::F32, &[1 << 23][..]))).unwrap();
+    let networks = ["first", "second"].map(|name| Network::new(&gpu, name));
+    let _buffers = networks.each_ref().map(buffer);
+    networks.iter().for_each(|network| network.restore().unwrap());
+    // The two take 512 MiB, and a piece is at most 64.
+    let resident = networks.map(|network| network.footprint().resident / MIB);
+    assert!(resident[0] >= 128 && resident[1] == 256, "{resident:?}");
 }
 
 #[test]

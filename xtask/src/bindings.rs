@@ -15,6 +15,7 @@ const FILES: [(&str, &[&str]); 4] = [
             "ggml-backend.h",
             "ggml-cpu.h",
             "ggml-device.h",
+            "ggml-host.h",
             "ggml-opt.h",
             "ggml-paging.h",
             "gguf.h",

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use reply::{Reply, ReplyInfo, Stop};
 pub use session::Resumed;
 
-use crate::residency::Owner;
+use crate::owner::Owner;
 use crate::resident::sealed::HasOwner;
 use crate::{Context, ContextOptions, Error, Llama, Result, Sampler, Sampling, Token};
 use prompt::{Prompt, Prompter};

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use ggml_sys as sys;
 
 use super::invalid;
-use crate::{Error, Result, native};
+use crate::{Result, native};
 
 /// Kernels index with 32 bits.
 const MAX_ELEMENTS: usize = 1 << 30;
@@ -43,13 +43,13 @@ impl Arena {
     pub fn new(tensors: usize, extra: usize) -> Result<Self> {
         // SAFETY: ggml allocates the memory itself.
         let raw = native::call(|| unsafe {
-            sys::ggml_init(sys::ggml_init_params {
+            sys::try_ggml_init(sys::ggml_init_params {
                 mem_size: tensors * sys::ggml_tensor_overhead() + extra,
                 mem_buffer: ptr::null_mut(),
                 no_alloc: true,
             })
         })?;
-        NonNull::new(raw).map(Self).ok_or_else(|| Error::Engine(native::logged_error()))
+        NonNull::new(raw).map(Self).ok_or_else(native::engine_error)
     }
 
     pub fn as_ptr(&self) -> *mut sys::ggml_context {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::arena::{Arena, Shape, checked_shape};
 use super::tensor::{Element, Tensor};
 use super::{Network, invalid};
-use crate::residency::Turn;
+use crate::owner::Turn;
 use crate::resident::sealed::HasOwner;
 use crate::upload::Upload;
 use crate::{DType, Error, Result, gguf, host};
@@ -53,7 +53,7 @@ impl Network {
     /// Allocates tensors of zeros, each given by its name, type and shape. Keep inputs and outputs
     /// apart from weights, which then need to be copied off the device only once.
     pub fn buffer(&self, tensors: &[(&str, DType, &[usize])]) -> Result<Buffer> {
-        let buffer = self.owner().take_turn(|turn| {
+        let buffer = self.owner().load(|turn| {
             let buffer = self.allocate(turn, tensors)?;
             // SAFETY: nothing else has the buffer yet.
             unsafe { sys::ggml_backend_buffer_clear(buffer.0.raw.as_ptr(), 0) };
@@ -70,7 +70,7 @@ impl Network {
         let infos =
             || parts.iter().enumerate().flat_map(|(part, file)| file.tensors().iter().map(move |info| (part, info)));
         let tensors: Vec<_> = infos().map(|(_, info)| (&*info.name, info.dtype, &info.shape[..])).collect();
-        let buffer = self.owner().take_turn(|turn| {
+        let buffer = self.owner().load(|turn| {
             let (buffer, mut upload) = (self.allocate(turn, &tensors)?, Upload::new(path));
             for part in gguf::part_paths(path)? {
                 upload.add_file(File::open(&part).map_err(Error::io(&part))?)?;
@@ -112,7 +112,7 @@ impl Network {
 
         let needed = entries.iter().map(|entry| entry.size as u64).sum();
         let out_of_ram = || Error::OutOfHostMemory { needed, available: host::memory().free };
-        if self.owner().available().is_none() {
+        if self.owner().gpu().residency().is_none() {
             host::check_room(needed)?;
         }
         // SAFETY: the device is alive, and the arena's tensors have no data yet.
@@ -122,7 +122,7 @@ impl Network {
                 sys::ggml_backend_dev_buffer_type(self.owner().gpu().as_ptr()),
             )
         };
-        let raw = NonNull::new(raw).ok_or_else(|| turn.failure().unwrap_or_else(out_of_ram))?;
+        let raw = NonNull::new(raw).ok_or_else(|| turn.explain(out_of_ram))?;
         Ok(Buffer(Arc::new(Block { raw, entries, names, _arena: arena, network: self.clone() })))
     }
 }
@@ -146,7 +146,7 @@ impl Buffer {
     /// Copies the contents to RAM. This does not wake the device.
     pub fn snapshot(&self) -> Snapshot {
         // SAFETY: the network is locked.
-        Snapshot(self.0.network.access(|| self.0.entries.iter().map(|entry| unsafe { entry.read() }).collect()))
+        Snapshot(self.0.network.access(|_| self.0.entries.iter().map(|entry| unsafe { entry.read() }).collect()))
     }
 
     /// Puts back a snapshot of this buffer, or of one with tensors of the same sizes.
@@ -154,11 +154,11 @@ impl Buffer {
         if !self.0.entries.iter().map(|entry| entry.size).eq(snapshot.0.iter().map(Vec::len)) {
             return Err(invalid("the snapshot is of a buffer with other tensors"));
         }
-        // SAFETY: the network is locked, and the sizes match.
-        self.0
-            .network
-            .access(|| self.0.entries.iter().zip(&snapshot.0).for_each(|(entry, bytes)| unsafe { entry.write(bytes) }));
-        Ok(())
+        self.0.network.access(|turn| {
+            // SAFETY: the network is locked, and the sizes match.
+            self.0.entries.iter().zip(&snapshot.0).for_each(|(entry, bytes)| unsafe { entry.write(bytes) });
+            turn.check_writes()
+        })
     }
 }
 

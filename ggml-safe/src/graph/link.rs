@@ -37,7 +37,7 @@ impl Gpu {
             SIZE as f64 / (0..COPIES).map(time).fold(Duration::MAX, Duration::min).as_secs_f64()
         };
         // SAFETY: both have that size, and nothing else has either.
-        Ok(network.access(|| unsafe {
+        Ok(network.access(|_| unsafe {
             LinkSpeed {
                 to_device: speed(&|| sys::ggml_backend_tensor_set(tensor, host, 0, SIZE)),
                 from_device: speed(&|| sys::ggml_backend_tensor_get(tensor, host, 0, SIZE)),

@@ -41,7 +41,8 @@ pub use layers::{Pool, RopeStyle, Sliding};
 pub use run::Graph;
 pub use tensor::{Element, Packed, Tensor, Weight};
 
-use crate::residency::Owner;
+use crate::owner::{Owner, Turn};
+use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Gpu};
 
@@ -53,7 +54,6 @@ pub struct Network(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    name: String,
     owner: Owner,
     /// Held while any of its tensors' data is in use.
     data: Mutex<()>,
@@ -62,14 +62,14 @@ struct Shared {
 impl Network {
     /// An empty network. `name` appears in errors and switches.
     pub fn new(gpu: &Gpu, name: &str) -> Self {
-        Self(Arc::new(Shared { name: name.to_owned(), owner: Owner::new(gpu, name), data: Mutex::new(()) }))
+        Self(Arc::new(Shared { owner: Owner::new(gpu, Name::exact(name)), data: Mutex::new(()) }))
     }
 
     /// Runs native calls on its tensors' data.
-    fn access<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.0.owner.visit(|_| {
+    fn access<T>(&self, call: impl FnOnce(&Turn<'_>) -> T) -> T {
+        self.0.owner.visit(|turn| {
             let _data = self.0.data.lock();
-            call()
+            call(turn)
         })
     }
 }

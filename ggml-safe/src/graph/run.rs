@@ -9,9 +9,10 @@ use super::arena::Arena;
 use super::builder::{Builder, Uses};
 use super::tensor::range_of;
 use super::{Network, invalid};
-use crate::residency::{Owned, Owner, Turn};
+use crate::owner::{Owned, Owner, Turn};
+use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
-use crate::{Error, Result, host, native};
+use crate::{Result, host, native};
 
 /// A computation over a [`Network`]'s tensors, ready to run any number of times.
 #[derive(Debug)]
@@ -51,7 +52,7 @@ impl Network {
                 "a graph cannot store into the indices that it looks up, which are checked before it runs",
             ));
         }
-        let owner = self.owner().child(&self.0.name);
+        let owner = self.owner().child(Name::exact(&self.owner().name()));
         let engine = owner.visit(|turn| Engine::new(&owner, turn, graph))?;
         let mut graph = Graph { engine: Owned::loaded(owner, engine), uses, _arena: arena, network: self.clone() };
         graph.set_threads(None);
@@ -76,9 +77,8 @@ impl Graph {
 
     /// Takes a turn, and returns when the results are stored. If it fails, some may have been.
     pub fn run(&mut self) -> Result<()> {
-        // Not `take_turn`: trying again could apply a store twice.
-        self.owner().visit(|turn| {
-            turn.start();
+        // Trying again could apply a store twice.
+        self.owner().take_one_turn(|turn| {
             let _data = self.network.0.data.lock();
             self.check_indices()?;
             for stored in &self.uses.stored {
@@ -90,7 +90,7 @@ impl Graph {
             })? {
                 sys::GGML_STATUS_SUCCESS => Ok(()),
                 sys::GGML_STATUS_ALLOC_FAILED => Err(turn.out_of_memory()),
-                _ => Err(Error::Engine(native::logged_error())),
+                _ => Err(native::engine_error()),
             }
         })
     }
@@ -123,13 +123,13 @@ impl Engine {
         // SAFETY: the device is alive, and the builder has checked the graph.
         unsafe {
             let backend = NonNull::new(native::call(|| sys::ggml_backend_dev_init(device, ptr::null()))?)
-                .ok_or_else(|| Error::Engine(native::logged_error()))?;
+                .ok_or_else(native::engine_error)?;
             let engine =
                 Self { backend, allocator: sys::ggml_gallocr_new(sys::ggml_backend_dev_buffer_type(device)), graph };
-            if !sys::ggml_gallocr_alloc_graph(engine.allocator, graph) {
-                return Err(turn.failure().unwrap_or_else(|| Error::Engine(native::logged_error())));
+            if !native::call(|| sys::try_ggml_gallocr_alloc_graph(engine.allocator, graph))? {
+                return Err(turn.engine_error());
             }
-            if owner.available().is_none() {
+            if owner.gpu().residency().is_none() {
                 host::check_room(sys::ggml_gallocr_get_buffer_size(engine.allocator, 0) as u64)?;
             }
             sys::ggml_sys_freeze_graph(graph);

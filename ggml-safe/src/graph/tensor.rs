@@ -84,7 +84,7 @@ impl<T> Tensor<T> {
 
     fn get<N: Copy + Default>(&self) -> Vec<N> {
         // SAFETY: the network is locked, and each caller passes the tensor's own element or bytes.
-        self.buffer.0.network.access(|| unsafe { self.entry().read() })
+        self.buffer.0.network.access(|_| unsafe { self.entry().read() })
     }
 
     fn set<N>(&self, values: &[N], range: Option<(i32, i32)>) -> Result<()> {
@@ -97,12 +97,11 @@ impl<T> Tensor<T> {
                 entry.size
             )));
         }
-        self.buffer.0.network.access(|| {
+        self.buffer.0.network.access(|turn| {
             // SAFETY: the network is locked, and the size matches.
             unsafe { entry.write(values) };
-            *entry.range.lock() = range;
-        });
-        Ok(())
+            turn.check_writes().map(|()| *entry.range.lock() = range)
+        })
     }
 }
 

@@ -36,14 +36,16 @@ impl Llama {
         crate::gguf::Gguf::open(path)?;
         let fingerprint = xxhash_rust::xxh3::xxh3_128(&fs::read(path).map_err(Error::io(path))?);
         let c_path = native::c_path(path)?;
-        let raw = self.owner().visit(|turn| {
+        let (raw, writes) = self.owner().visit(|turn| {
             let _list = self.lock_adapters();
             // SAFETY: the model is alive and its list of adapters is locked.
             let raw = native::call(|| unsafe { sys::try_llama_adapter_lora_init(self.as_ptr(), c_path.as_ptr()) })?;
-            NonNull::new(raw)
-                .ok_or_else(|| turn.failure().unwrap_or_else(|| Error::invalid_file(path, native::logged_error())))
+            let raw =
+                NonNull::new(raw).ok_or_else(|| turn.explain(|| Error::invalid_file(path, native::logged_error())))?;
+            Ok::<_, Error>((raw, turn.check_writes()))
         })?;
-        Ok(Adapter(Arc::new(Loaded { raw, fingerprint, model: self.clone() })))
+        let adapter = Adapter(Arc::new(Loaded { raw, fingerprint, model: self.clone() }));
+        writes.map(|()| adapter)
     }
 }
 

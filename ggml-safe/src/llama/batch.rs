@@ -17,7 +17,7 @@ impl Batch {
     pub unsafe fn new(context: NonNull<sys::llama_context>) -> Result<Self> {
         // SAFETY: the caller's promise.
         let raw = native::call(|| unsafe { sys::try_llama_batch_ext_init(context.as_ptr()) })?;
-        NonNull::new(raw).map(Self).ok_or_else(|| Error::Engine(native::logged_error()))
+        NonNull::new(raw).map(Self).ok_or_else(native::engine_error)
     }
 
     pub fn push(&mut self, sequence: sys::llama_seq_id, token: Token, position: usize, is_output: bool) -> Result<()> {

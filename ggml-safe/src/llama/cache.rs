@@ -1,14 +1,13 @@
 //! llama.cpp's context, kept in step with a count of the tokens in it.
 
-use std::ops::ControlFlow;
 use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
 use super::Token;
 use super::batch::Batch;
-use crate::residency::Turn;
-use crate::{Error, Result, native};
+use crate::owner::Turn;
+use crate::{Result, native};
 
 pub(super) const SEQUENCE: sys::llama_seq_id = 0;
 
@@ -34,8 +33,7 @@ impl Cache {
     ) -> Result<Self> {
         // SAFETY: the caller's promise. The parameters hold no pointers.
         let raw = native::call(|| unsafe { sys::try_llama_init_from_model(model, params) })?;
-        let raw =
-            NonNull::new(raw).ok_or_else(|| turn.failure().unwrap_or_else(|| Error::Engine(native::logged_error())))?;
+        let raw = NonNull::new(raw).ok_or_else(|| turn.engine_error())?;
         Ok(Self { raw, length: 0, evaluated: 0 })
     }
 
@@ -65,19 +63,12 @@ impl Cache {
         self.length = 0;
     }
 
-    pub fn extend(
-        &mut self,
-        turn: &Turn<'_>,
-        tokens: &[Token],
-        progress: &mut impl FnMut(f32) -> ControlFlow<()>,
-    ) -> Result<()> {
+    pub fn extend(&mut self, turn: &Turn<'_>, tokens: &[Token]) -> Result<()> {
         // SAFETY: the context is alive.
         let batch = unsafe { sys::llama_n_batch(self.raw.as_ptr()) } as usize;
         for (index, chunk) in tokens.chunks(batch).enumerate() {
             let done = index * batch;
-            if progress(done as f32 / tokens.len() as f32).is_break() {
-                return Err(Error::Cancelled);
-            }
+            turn.checkpoint(done as f32 / tokens.len() as f32)?;
             self.decode(turn, chunk, tokens.len() - 1 - done)?;
         }
         Ok(())
@@ -104,8 +95,8 @@ impl Cache {
                 return Ok(());
             }
             Ok(ALLOCATION_FAILED) => turn.out_of_memory(),
-            Ok(_) => Error::Engine(native::logged_error()),
-            Err(exception) => turn.failure().unwrap_or(exception),
+            Ok(_) => native::engine_error(),
+            Err(exception) => turn.explain(|| exception),
         };
         self.recover();
         Err(error)
@@ -134,18 +125,18 @@ impl Cache {
                 sys::try_llama_state_seq_get_data(self.raw.as_ptr(), state.as_mut_ptr(), state.len(), SEQUENCE);
             (written > 0 && written == state.len()).then_some(state)
         })?
-        .ok_or_else(|| Error::Engine(native::logged_error()))
+        .ok_or_else(native::engine_error)
     }
 
     /// Takes what [`Self::save`] gave for `length` tokens. If llama.cpp refuses it, the cache is empty.
-    pub fn load(&mut self, state: &[u8], length: usize) {
+    pub fn load(&mut self, turn: &Turn<'_>, state: &[u8], length: usize) {
         self.clear();
         // SAFETY: the context is alive, and llama.cpp checks its reads against the size.
         let is_loaded = native::call(|| unsafe {
             sys::try_llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), SEQUENCE) == state.len()
                 && sys::llama_memory_seq_pos_max(self.memory(), SEQUENCE) + 1 == length as i32
         });
-        if matches!(is_loaded, Ok(true)) { self.length = length } else { self.clear() }
+        if turn.check_writes().is_ok() && matches!(is_loaded, Ok(true)) { self.length = length } else { self.clear() }
     }
 }
 

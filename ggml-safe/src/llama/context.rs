@@ -8,7 +8,7 @@ use ggml_sys as sys;
 use super::cache::Cache;
 use super::options::DEFAULT_SIZE;
 use super::{Adapter, ContextOptions, Llama, Token};
-use crate::residency::{Owned, Owner};
+use crate::owner::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, host, native};
 
@@ -46,8 +46,8 @@ impl Context {
         {
             host::check_room(estimate.host.state)?;
         }
-        let owner = model.owner().child("llama");
-        let cache = owner.take_turn(|turn| {
+        let owner = model.child("context");
+        let cache = owner.load(|turn| {
             // SAFETY: the context holds the model.
             let cache = unsafe { Cache::new(model.as_ptr(), turn, params) }?;
             if cache.memory().is_null() {
@@ -99,7 +99,7 @@ impl Context {
     }
 
     /// As [`evaluate`](Self::evaluate), but calls `progress` with the fraction done before each
-    /// batch. If it breaks, the result is [`Error::Cancelled`].
+    /// batch, and now and then while it waits for its turn. If it breaks, the result is [`Error::Cancelled`].
     pub fn evaluate_with(
         &mut self,
         tokens: &[Token],
@@ -109,17 +109,17 @@ impl Context {
         self.model.vocabulary().check_sequence(tokens, before, self.size)?;
 
         self.logits = None;
-        let row = self.cache.take_turn(|turn, cache| {
+        let row = self.cache.take_turn(&mut progress, |turn, cache| {
             // An earlier call may have failed or panicked with more in the cache.
             cache.truncate(before);
             let pending = [&self.tokens[cache.length..], tokens].concat();
-            cache.extend(turn, &pending, &mut progress)?;
+            cache.extend(turn, &pending)?;
             // SAFETY: the latest decode asked for this row.
             Ok(NonNull::new(unsafe { sys::llama_get_logits_ith(cache.raw.as_ptr(), -1) }).map(Row))
         })?;
         self.tokens.extend(tokens);
         self.logits = row;
-        self.logits().ok_or_else(|| Error::Engine(native::logged_error()))
+        self.logits().ok_or_else(native::engine_error)
     }
 
     /// The logits for the next token, if the latest change was a successful evaluation.
@@ -156,7 +156,7 @@ impl Context {
     pub(crate) fn load(&mut self, mut tokens: Vec<Token>, state: &[u8]) {
         self.truncate(0);
         if self.model.vocabulary().check_sequence(&tokens, 0, self.size).is_ok() {
-            self.cache.visit(|_, cache| cache.load(state, tokens.len()));
+            self.cache.visit(|turn, cache| cache.load(turn, state, tokens.len()));
             tokens.truncate(self.cache.length);
             self.tokens = tokens;
         }

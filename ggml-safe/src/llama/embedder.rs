@@ -1,10 +1,12 @@
 //! One vector for a whole text.
 
+use std::ops::ControlFlow;
+
 use ggml_sys as sys;
 
 use super::cache::{Cache, SEQUENCE};
 use super::{ContextOptions, Llama, Token};
-use crate::residency::{Owned, Owner};
+use crate::owner::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, native};
 
@@ -26,8 +28,8 @@ impl Llama {
         if unsafe { sys::llama_model_has_encoder(self.as_ptr()) && sys::llama_model_has_decoder(self.as_ptr()) } {
             return Err(Error::invalid_file(self.path(), "encoder-decoder models are not supported"));
         }
-        let owner = self.owner().child("embedder");
-        let cache = owner.take_turn(|turn| {
+        let owner = self.child("embedder");
+        let cache = owner.load(|turn| {
             // SAFETY: the embedder holds the model.
             let create = |pooling_type| unsafe {
                 Cache::new(self.as_ptr(), turn, sys::llama_context_params { pooling_type, ..params })
@@ -56,7 +58,7 @@ impl Embedder {
     /// adds the markers that the model expects.
     pub fn embed(&mut self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.model.vocabulary().check_sequence(tokens, 0, self.size)?;
-        self.cache.take_turn(|turn, cache| {
+        self.cache.take_turn(&mut |_| ControlFlow::Continue(()), |turn, cache| {
             cache.clear();
             cache.decode(turn, tokens, 0)?;
             // SAFETY: the decode has finished, and a pooled embedding has the model's output width.
@@ -65,7 +67,7 @@ impl Embedder {
                 let width = sys::llama_model_n_embd_out(self.model.as_ptr()) as usize;
                 (!embedding.is_null()).then(|| std::slice::from_raw_parts(embedding, width).to_vec())
             }
-            .ok_or_else(|| Error::Engine(native::logged_error()))
+            .ok_or_else(native::engine_error)
         })
     }
 }

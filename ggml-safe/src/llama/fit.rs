@@ -9,7 +9,8 @@ use super::cache::Cache;
 use super::model::{RawModel, model_params};
 use super::options::{DEFAULT_BATCH, DEFAULT_SIZE};
 use super::{ContextOptions, Llama, LlamaOptions};
-use crate::residency::Owner;
+use crate::owner::{Owner, name_for};
+use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Estimate, Gpu, ModelFacts, Result, Usage, host, native};
 
@@ -79,9 +80,28 @@ impl Llama {
 
     /// Chooses the GPU layers, context size and batch size that are `None`, so that the model with
     /// one context fits the whole budget: other models are evicted while it runs.
+    ///
+    /// If memory is short and the size of the device's context is not known yet, this wakes the device to measure it.
     pub fn fit(gpu: &Gpu, path: impl AsRef<Path>, model: &LlamaOptions, context: &ContextOptions) -> Result<Plan> {
-        let (path, facts) = (path.as_ref(), ModelFacts::read(&path)?);
-        let available = Owner::new(gpu, "llama").available();
+        let plan = Self::fit_as_known(gpu, path.as_ref(), model, context);
+        let is_best = |plan: &Plan| {
+            let has_layers = plan.gpu_layers() == model.gpu_layers.unwrap_or(u32::MAX).min(plan.facts.layers());
+            let has_size =
+                context.size.is_some() || plan.context_size() == DEFAULT_SIZE.min(plan.facts.trained_context);
+            has_layers && has_size && (context.batch.is_some() || plan.batch() >= DEFAULT_BATCH)
+        };
+        let is_short =
+            plan.as_ref().map_or_else(|error| matches!(error, Error::OverBudget { .. }), |plan| !is_best(plan));
+        // An upper bound on the context would give a first run less than a second.
+        match gpu.residency().filter(|residency| is_short && !residency.knows_context()).map(|_| gpu.wake()) {
+            Some(Ok(())) => Self::fit_as_known(gpu, path.as_ref(), model, context),
+            _ => plan,
+        }
+    }
+
+    fn fit_as_known(gpu: &Gpu, path: &Path, model: &LlamaOptions, context: &ContextOptions) -> Result<Plan> {
+        let facts = ModelFacts::read(path)?;
+        let available = Owner::new(gpu, Name::exact(&name_for(path))).available();
         let plan = |layers: u32, (size, batch): (u32, u32)| -> Result<Plan> {
             let model = LlamaOptions { gpu_layers: Some(if available.is_some() { layers } else { 0 }) };
             let context = ContextOptions { size: Some(size), batch: Some(batch), ..context.clone() };
@@ -108,7 +128,7 @@ impl Llama {
             Ok(Err(least))
         };
         let over_budget =
-            |needed| Error::OverBudget { what: "llama".to_owned(), needed, available: available.unwrap_or(0) };
+            |needed| Error::OverBudget { what: name_for(path), needed, available: available.unwrap_or(0) };
 
         let mut best = if let Some(layers) = model.gpu_layers {
             first_fitting(layers.min(facts.layers()), shapes(SHAPES.len()))?.map_err(over_budget)?
@@ -132,7 +152,8 @@ impl Llama {
             let larger = LARGER_BATCHES.into_iter().filter(|&batch| batch <= size).map(|batch| (size, batch));
             best = first_fitting(layers, larger.collect())?.unwrap_or(best);
         }
-        host::check_room(best.estimate.host.total()).map(|()| best)
+        let shares_ram = if gpu.info().unified { best.estimate.device.total() } else { 0 };
+        host::check_room(best.estimate.host.total() + shares_ram).map(|()| best)
     }
 }
 
@@ -151,7 +172,7 @@ fn dry_run(
     overrides[1].__bindgen_anon_1.val_i64 = facts.vocabulary as i64;
     let params = sys::llama_model_params { no_alloc: true, kv_overrides: overrides.as_ptr(), ..model_params(model) };
 
-    let (estimate, pools) = Owner::new(gpu, "llama").dry_run(|turn| {
+    Owner::new(gpu, Name::exact(&name_for(path))).dry_run(|turn| {
         let model = RawModel::open(gpu, turn, path, params)?;
         // SAFETY: the cache is dropped before the model.
         let cache = unsafe { Cache::new(model.0.as_ptr(), turn, context) }?;
@@ -166,8 +187,7 @@ fn dry_run(
             })
         };
         Ok(Estimate { device: usage(false)?, host: usage(true)?, growth: 0 })
-    });
-    estimate.map(|estimate: Estimate| estimate.with_pools(pools))
+    })
 }
 
 fn setting(key: &str) -> sys::llama_model_kv_override {

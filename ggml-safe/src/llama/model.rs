@@ -11,7 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Context, ContextOptions, Vocabulary};
-use crate::residency::{Owned, Owner, Turn};
+use crate::owner::{Owned, Owner, Turn, name_for};
+use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
 use crate::upload::Upload;
 use crate::{Device, Error, Gpu, Result, gguf, native};
@@ -52,8 +53,8 @@ impl Llama {
     /// The file is read and not mapped, so changing it afterwards does no harm.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: LlamaOptions) -> Result<Self> {
         let path = path.as_ref();
-        let owner = Owner::new(gpu, "llama");
-        let (raw, fingerprint) = owner.take_turn(|turn| {
+        let owner = Owner::new(gpu, Name::distinct(&name_for(path)));
+        let (raw, fingerprint) = owner.load(|turn| {
             let mut deferred = Deferred { upload: Upload::new(path), descriptors: Vec::new(), path, failure: None };
             let mut params = model_params(&options);
             params.defer_tensor = Some(defer_tensor);
@@ -100,6 +101,11 @@ impl Llama {
     /// The model for calls through ggml-sys. It is valid while this `Llama` is.
     pub fn as_ptr(&self) -> *mut sys::llama_model {
         self.0.raw.0.as_ptr()
+    }
+
+    /// An owner for one of its contexts, named after it.
+    pub(super) fn child(&self, kind: &str) -> Owner {
+        self.owner().child(Name::distinct(&format!("{} {kind}", self.owner().name())))
     }
 
     pub(super) fn options(&self) -> &LlamaOptions {
@@ -163,9 +169,11 @@ impl RawModel {
             sys::try_llama_model_load_from_file(c_path.as_ptr(), params)
         })?;
         NonNull::new(raw).map(Self).ok_or_else(|| {
-            let refused = Error::invalid_file(path, native::logged_error());
-            // Our reader says better what is wrong with a name or a file.
-            turn.failure().or_else(|| gguf::parts(path).err()).unwrap_or(refused)
+            turn.explain(|| {
+                let refused = Error::invalid_file(path, native::logged_error());
+                // Our reader says better what is wrong with a name or a file.
+                gguf::parts(path).err().unwrap_or(refused)
+            })
         })
     }
 

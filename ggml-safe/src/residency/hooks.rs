@@ -1,71 +1,85 @@
 //! What ggml calls as the engines allocate, write and compute.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
+use ggml_residency::{Chore, Kind, LeaseId, OwnerId, PageId, Purpose, Refusal};
 use ggml_sys as sys;
 
-use super::table::{Buffer, BufferId, Holder, Kind, Page, PageId, Place};
-use super::{Locked, Residency, turn};
-use crate::{Error, Result, native};
+use super::calls::{self, Frame, Role};
+use super::pager::RawBuffer;
+use super::{Books, Residency};
+use crate::native;
 
 pub static HOOKS: sys::ggml_backend_paging_hooks = sys::ggml_backend_paging_hooks {
     admit: Some(admit),
     forget: Some(forget),
     will_write: Some(will_write),
+    write_failed: Some(write_failed),
     require: Some(require),
     wait: Some(wait),
     will_take: Some(will_take),
     retire: Some(retire),
+    changed: Some(changed),
+    begin_call: Some(begin_call),
+    end_call: Some(end_call),
 };
+
+thread_local! {
+    /// The lease of the graph that this thread is launching.
+    static RUNNING_GRAPH: Cell<Option<LeaseId>> = const { Cell::new(None) };
+}
 
 /// # Safety
 ///
 /// `data` is what paging was enabled with.
-unsafe fn hook<T>(data: *mut c_void, on_panic: T, body: impl FnOnce(&Residency, &mut Locked<'_>) -> T) -> T {
+unsafe fn hook<T>(data: *mut c_void, on_panic: T, body: impl FnOnce(&Residency, Option<&Frame>) -> T) -> T {
     // SAFETY: the residency outlives paging.
     let residency = unsafe { &*data.cast::<Residency>() };
-    native::callback(on_panic, || body(residency, &mut residency.state.lock()))
+    native::callback(on_panic, || body(residency, calls::current(residency).as_deref()))
 }
 
 /// # Safety
 ///
-/// `uses` points to `count` of them, or `count` is zero.
-unsafe fn pages(uses: *const sys::ggml_backend_page_use, count: usize) -> Vec<PageId> {
+/// `uses` points to `count` of them for as long as the result is used, or `count` is zero.
+unsafe fn listed<'a>(uses: *const sys::ggml_backend_page_use, count: usize) -> &'a [sys::ggml_backend_page_use] {
     // SAFETY: the caller's promise.
-    let uses = (0..count).map(|index| unsafe { &*uses.add(index) });
-    uses.map(|used| PageId { buffer: BufferId::of(used.buffer), index: used.page }).collect()
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(uses, count) } }
 }
 
-/// The engines reduce failures to a status, so the turn keeps the reason.
-fn status(result: Result<()>) -> sys::ggml_status {
-    result.map_or_else(
-        |error| {
-            turn::record_failure(error);
-            sys::GGML_STATUS_ALLOC_FAILED
-        },
-        |()| sys::GGML_STATUS_SUCCESS,
-    )
+fn user(books: &Books, frame: Option<&Frame>) -> OwnerId {
+    frame.map_or(books.policy.outsider(), |frame| frame.owner)
+}
+
+fn status(frame: Option<&Frame>, result: Result<(), Refusal>) -> sys::ggml_status {
+    let Err(refusal) = result else {
+        return sys::GGML_STATUS_SUCCESS;
+    };
+    tracing::debug!(?refusal, "refused pages");
+    if let Some(frame) = frame {
+        frame.refusal.set(Some(refusal));
+    }
+    sys::GGML_STATUS_ALLOC_FAILED
 }
 
 unsafe extern "C" fn admit(data: *mut c_void, buffer: sys::ggml_backend_buffer_t) -> bool {
-    let body = |residency: &Residency, state: &mut Locked<'_>| {
-        let (id, current) = (BufferId::of(buffer), turn::current(residency));
+    let body = |residency: &Residency, frame: Option<&Frame>| {
+        let buffer = RawBuffer::of(buffer);
         // SAFETY: ggml has just created the buffer.
-        let (size, page_sizes) = unsafe { (sys::ggml_backend_buffer_get_size(buffer) as u64, id.page_sizes()) };
+        let needed = unsafe { buffer.size() };
+        let available = residency.with_books(|books| books.policy.available_to(user(books, frame)));
         // One above the budget can still do, since graphs use a part of a compute buffer.
-        if size > state.budget && !current.is_dry_run && size > residency.device.memory().total {
-            let needed = size + state.table.bytes(|buffer, _| state.table.uses(current.user, buffer.owner));
-            let what = state.table[current.user].name.clone();
-            turn::record_failure(Error::OverBudget { what, needed, available: state.available_to(current.user) });
-            return false;
+        if needed > available
+            && frame.is_none_or(|frame| frame.role != Role::DryRun)
+            && needed > residency.device.memory().total
+        {
+            return status(frame, Err(Refusal::OverBudget { needed, available })) == sys::GGML_STATUS_SUCCESS;
         }
-        // Only a backend allocates in the middle of its graph.
-        let is_pool = state.table.leases.iter().any(|lease| lease.thread == std::thread::current().id());
-        let pages = page_sizes.map(|size| Page { size, ..Page::default() }).collect();
-        state.table.buffers.insert(
-            id,
-            Buffer { owner: current.user, kind: if is_pool { Kind::Pool } else { Kind::State }, size, pages },
-        );
+        // SAFETY: ggml calls `forget` before it frees the buffer.
+        let id = residency.tell(|books, _| unsafe { books.add_buffer(user(books, frame), buffer) });
+        if let Some(frame) = frame {
+            frame.new_buffers.borrow_mut().push(id);
+        }
         true
     };
     // SAFETY: ggml passes the data back.
@@ -73,49 +87,59 @@ unsafe extern "C" fn admit(data: *mut c_void, buffer: sys::ggml_backend_buffer_t
 }
 
 unsafe extern "C" fn forget(data: *mut c_void, buffer: sys::ggml_backend_buffer_t) {
-    let body = |residency: &Residency, state: &mut Locked<'_>| {
-        let id = BufferId::of(buffer);
-        let is_moving = |page: &Page| !matches!(page.place, Place::Absent | Place::Resident);
-        residency.changed.wait_while(state, |state| {
-            state.withdraw(id);
-            state.table.buffers[&id].pages.iter().any(is_moving)
-        });
-        // The memory must be gone before it leaves the books, or a mover could pass the budget.
-        let pages: Vec<_> =
-            (0..state.table.buffers[&id].pages.len()).map(|index| PageId { buffer: id, index }).collect();
-        for &page in &pages {
-            if state.table[page].place == Place::Resident {
-                state.table[page].place = Place::Leaving;
-            }
-            // Keeps a new prefetch away from the absent ones.
-            state.table[page].leases += 1;
-        }
-        Locked::unlocked(state, || {
-            for page in pages {
-                // SAFETY: the buffer lives until this returns, and whoever frees it is done with it.
-                unsafe { page.perform(super::planner::Action::Discard) };
-            }
-        });
-        state.withdraw(id);
-        state.table.buffers.remove(&id);
-        residency.changed.notify_all();
-        residency.work.notify_one();
+    let body = |residency: &Residency, _: Option<&Frame>| {
+        let buffer = RawBuffer::of(buffer);
+        let id = residency.with_books(|books| books.id_of(buffer));
+        // It only waits for moves, and cannot fail.
+        let _ = residency.do_chore(Chore::Close(id));
+        // The memory must be gone before it leaves the books, or a restore could pass the budget.
+        // SAFETY: the buffer lives until this returns, and whoever frees it is done with it.
+        unsafe { buffer.discard_all() };
+        residency.tell(|books, _| books.remove_buffer(id));
     };
     // SAFETY: ggml passes the data back.
     unsafe { hook(data, (), body) }
 }
 
-unsafe extern "C" fn will_write(data: *mut c_void, buffer: sys::ggml_backend_buffer_t, first: usize, count: usize) {
-    let body = |residency: &Residency, state: &mut Locked<'_>| {
-        let buffer = BufferId::of(buffer);
-        let pages: Vec<_> = (first..first + count).map(|index| PageId { buffer, index }).collect();
-        // Loading writes from threads that have no turn of their own.
-        let owner = state.table.buffers[&buffer].owner;
-        // If they cannot come, the write goes to the host, and the graph that needs them reports it.
-        let _ = residency.fetch(state, owner, &pages);
+unsafe extern "C" fn will_write(
+    data: *mut c_void,
+    buffer: sys::ggml_backend_buffer_t,
+    first: usize,
+    count: usize,
+) -> bool {
+    let body = |residency: &Residency, frame: Option<&Frame>| {
+        let id = residency.with_books(|books| books.id_of(RawBuffer::of(buffer)));
+        let pages: Vec<_> = (first..first + count).map(|index| PageId { buffer: id, index }).collect();
+        let lease = residency.lease(frame.map(|frame| frame.call), Purpose::Copy, |_| pages.clone());
+        if Frame::timed(frame, || lease.wait_until_ready()).is_ok() {
+            return true;
+        }
+        drop(lease);
+        // The write goes to the pages' copies in RAM instead.
+        residency.survey();
+        let checked = residency.with_books(|books| books.policy.check_host_write(&pages));
+        checked.inspect_err(|&refusal| lose_write(residency, frame, buffer, refusal)).is_ok()
     };
     // SAFETY: ggml passes the data back.
-    unsafe { hook(data, (), body) }
+    unsafe { hook(data, true, body) }
+}
+
+unsafe extern "C" fn write_failed(data: *mut c_void, buffer: sys::ggml_backend_buffer_t, size: usize) {
+    let refusal = Refusal::HostFull { needed: size as u64, available: 0 };
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, (), |residency, frame| lose_write(residency, frame, buffer, refusal)) }
+}
+
+/// Makes the call that the write is a part of fail, and any graph that would follow it.
+fn lose_write(residency: &Residency, frame: Option<&Frame>, buffer: sys::ggml_backend_buffer_t, refusal: Refusal) {
+    residency.with_books(|books| {
+        let owner = books.policy.owner_of(books.id_of(RawBuffer::of(buffer))).unwrap_or_default();
+        match frame.filter(|frame| frame.owner == owner) {
+            Some(frame) => frame.lost_write.set(Some(refusal)),
+            // Loading and uploading write from threads that have no call of their own.
+            None => books.record_lost_write(owner, refusal),
+        }
+    });
 }
 
 unsafe extern "C" fn require(
@@ -123,28 +147,59 @@ unsafe extern "C" fn require(
     backend: sys::ggml_backend_t,
     uses: *const sys::ggml_backend_page_use,
     count: usize,
-    is_graph: bool,
+    need: sys::ggml_backend_page_need,
     pending: *mut bool,
 ) -> sys::ggml_status {
     // SAFETY: ggml passes a list and a flag that are valid during the call.
-    let (pages, pending) = unsafe { (pages(uses, count), &mut *pending) };
-    let body = |residency: &Residency, state: &mut Locked<'_>| {
-        let (holder, user) = (Holder::Backend(backend.addr()), turn::current(residency).user);
-        if !is_graph {
-            return status(residency.lease(state, holder, user, &pages).map(|is_pending| *pending = is_pending));
+    let (uses, pending) = unsafe { (listed(uses, count), &mut *pending) };
+    let purpose = match need {
+        sys::GGML_BACKEND_PAGE_NEED_GRAPH => Purpose::Graph,
+        sys::GGML_BACKEND_PAGE_NEED_SCRATCH => Purpose::Growth,
+        _ => Purpose::Copy,
+    };
+    let body = |residency: &Residency, frame: Option<&Frame>| {
+        if purpose == Purpose::Graph
+            && let Err(refusal) = prepare_graph(residency, frame, backend)
+        {
+            return status(frame, Err(refusal));
         }
-        // Never wait while holding an earlier graph's pages.
-        if state.table.leases.iter().any(|lease| lease.holder == holder) {
-            // SAFETY: this thread is the one using the backend, and ggml allows it here.
-            Locked::unlocked(state, || unsafe { sys::ggml_backend_synchronize(backend) });
+        let lease = residency.lease(frame.map(|frame| frame.call), purpose, |books| {
+            let pages = books.pages(uses);
+            if let Some(page) = pages.first().filter(|_| purpose == Purpose::Growth) {
+                books.policy.set_kind(page.buffer, Kind::Pool);
+            }
+            pages
+        });
+        // Only a graph can start before its last page has arrived.
+        let wait = || if purpose == Purpose::Graph { lease.wait_until_granted(None) } else { lease.wait_until_ready() };
+        let result = Frame::timed(frame, wait);
+        if result.is_ok() {
+            if purpose == Purpose::Graph {
+                RUNNING_GRAPH.set(Some(lease.id));
+            }
+            *pending = !lease.keep_until_retired(backend.expose_provenance());
         }
-        if turn::is_first_graph() {
-            state.table.record_succession(user);
-        }
-        status(residency.lease_graph(state, holder, user, &pages).map(|is_pending| *pending = is_pending))
+        // A copy that is refused is done another way, so that is no reason for a later failure.
+        status(frame.filter(|_| purpose != Purpose::Copy), result)
     };
     // SAFETY: ggml passes the data back.
     unsafe { hook(data, sys::GGML_STATUS_FAILED, body) }
+}
+
+/// Fails if the graph would read what a dropped write should have put there.
+fn prepare_graph(residency: &Residency, frame: Option<&Frame>, backend: sys::ggml_backend_t) -> Result<(), Refusal> {
+    let (has_leases, lost_write) = residency.with_books(|books| {
+        if let Some(frame) = frame {
+            frame.read_kinds(books);
+        }
+        (books.has_leases(backend.addr()), books.take_lost_write(user(books, frame)))
+    });
+    // Waiting while holding an earlier graph's pages could keep everyone from going on.
+    if has_leases {
+        // SAFETY: this thread is the one using the backend, and ggml allows it here.
+        unsafe { sys::ggml_backend_synchronize(backend) };
+    }
+    frame.and_then(|frame| frame.lost_write.take()).or(lost_write).map_or(Ok(()), Err)
 }
 
 unsafe extern "C" fn wait(
@@ -152,19 +207,21 @@ unsafe extern "C" fn wait(
     uses: *const sys::ggml_backend_page_use,
     count: usize,
 ) -> sys::ggml_status {
-    // SAFETY: ggml passes the data back, and a list that is valid during the call.
-    unsafe {
-        let pages = pages(uses, count);
-        hook(data, sys::GGML_STATUS_FAILED, |residency, state| {
-            status(residency.wait_for_pages(state, turn::current(residency).user, &pages))
-        })
-    }
+    let body = |residency: &Residency, frame: Option<&Frame>| {
+        // SAFETY: ggml passes a list that is valid during the call.
+        let pages = residency.with_books(|books| books.pages(unsafe { listed(uses, count) }));
+        let lease = RUNNING_GRAPH.get().unwrap_or_default();
+        status(frame, Frame::timed(frame, || residency.wait(None, |policy| policy.poll_pages(lease, &pages))))
+    };
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, sys::GGML_STATUS_FAILED, body) }
 }
 
 unsafe extern "C" fn will_take(data: *mut c_void, size: usize) {
-    let body = |residency: &Residency, state: &mut Locked<'_>| {
-        state.overhead.announce(turn::current(residency).user, size as u64);
-        residency.wait_for_trim(state);
+    let body = |residency: &Residency, frame: Option<&Frame>| {
+        let user = residency.with_books(|books| user(books, frame));
+        // If no room can be made, the library finds out for itself whether the device has any.
+        let _ = Frame::timed(frame, || residency.do_chore(Chore::Announce(user, size as u64)));
     };
     // SAFETY: ggml passes the data back.
     unsafe { hook(data, (), body) }
@@ -172,5 +229,25 @@ unsafe extern "C" fn will_take(data: *mut c_void, size: usize) {
 
 unsafe extern "C" fn retire(data: *mut c_void, backend: sys::ggml_backend_t) {
     // SAFETY: ggml passes the data back.
-    unsafe { hook(data, (), |residency, state| residency.end_lease(state, Holder::Backend(backend.addr()))) }
+    unsafe { hook(data, (), |residency, _| residency.tell(|books, now| books.retire(now, backend.addr()))) }
+}
+
+unsafe extern "C" fn changed(data: *mut c_void, buffer: sys::ggml_backend_buffer_t, index: usize) {
+    let record = |books: &mut Books| {
+        let buffer = RawBuffer::of(buffer);
+        // SAFETY: ggml is using the buffer. Reading under the lock means that the latest reading is the one kept.
+        books.policy.set_contents(PageId { buffer: books.id_of(buffer), index }, unsafe { buffer.contents(index) });
+    };
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, (), |residency, _| residency.with_books(record)) }
+}
+
+unsafe extern "C" fn begin_call(data: *mut c_void, object: *const c_void, parent: *const c_void, is_new: bool) {
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, (), |residency, _| calls::begin_engine_call(residency, object.addr(), parent.addr(), is_new)) }
+}
+
+unsafe extern "C" fn end_call(data: *mut c_void) {
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, (), |residency, _| calls::end_engine_call(residency)) }
 }

@@ -1,160 +1,210 @@
-//! The policy: which pages are on the device, and who runs next.
+//! The shell around the residency policy: its lock, its clock, its threads and its calls into ggml.
 //!
-//! ggml moves pages and calls the [`hooks`] as the engines allocate and compute. A hook records
-//! what is needed in the [`table`] and waits; the [`movers`] ask the [`planner`] what to move
-//! next. One lock guards it all, and is never held during a move.
+//! Every decision is [`ggml_residency`]'s. The [`hooks`] tell it what the engines do, the
+//! [`workers`] do what it asks, and callers wait for it through the guards in [`requests`]. The
+//! lock is never held during a move, a measurement or a callback.
 
+mod books;
+mod calls;
+mod context_record;
 mod hooks;
-mod leases;
-mod movers;
-mod overhead;
-mod owned;
-mod owner;
+mod names;
 mod pager;
-mod parking;
-mod planner;
-mod rotation;
-mod slices;
-mod state;
-pub mod table;
-mod turn;
+mod requests;
+mod workers;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ggml_residency::{Budget, Chore, OwnerId, Policy, Refusal, Summary, Time};
 use ggml_sys as sys;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub use overhead::Allowances;
-pub(crate) use owned::Owned;
-pub use owner::Owner;
-pub(crate) use turn::Turn;
+pub(crate) use books::{Books, Profile};
+pub(crate) use calls::{Call, Role};
+pub(crate) use context_record::ContextRecord;
+pub(crate) use names::Name;
+pub(crate) use requests::Interrupt;
+pub(crate) use workers::{MOVERS, Running};
 
 use crate::device::RawDevice;
-use crate::status::{Footprint, Status};
+use crate::status::Status;
 use crate::{Error, MIB, Result};
-use state::{Power, State};
 
-/// Enough that one copies while another maps, and few enough that the engines' own copies do not queue.
-const MOVERS: usize = 3;
-
-type Locked<'a> = MutexGuard<'a, State>;
-
-pub struct Settings {
-    pub budget: u64,
-    pub host_budget: Option<u64>,
-    pub allowances: Allowances,
-    pub context_record: Option<std::path::PathBuf>,
-    pub time_slice: Duration,
-    pub release_after: Option<Duration>,
-    pub may_reset: bool,
-    pub virtual_memory: bool,
+/// How a device's memory is cut up.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// Its allocations are multiples of this.
+    pub granule: u64,
+    pub has_virtual_memory: bool,
 }
 
 pub struct Residency {
     device: Arc<RawDevice>,
-    may_reset: bool,
-    state: Mutex<State>,
-    /// For the movers: there may be something to move.
-    work: Condvar,
-    /// For callers: a move, lease or turn has ended.
+    context_record: ContextRecord,
+    layout: Layout,
+    page_size: u64,
+    started: Instant,
+    books: Mutex<Books>,
+    /// For callers: a request may have been answered.
     changed: Condvar,
-    /// For the idle timer.
-    idle: Condvar,
+    /// For the workers: there is an action to perform.
+    work: Condvar,
+    /// For the timer: the policy's deadline has come closer.
+    deadline_moved: Condvar,
 }
+
+type Locked<'a> = MutexGuard<'a, Books>;
 
 impl Residency {
-    pub fn status(&self) -> Status {
-        let mut state = self.state.lock();
-        state.refresh_contents();
-        let table = &state.table;
-        let owners = table.owners.iter().filter(|(id, _)| **id != table::OUTSIDER);
-        Status {
-            budget: state.budget,
-            reserved: state.overhead.reserved(),
-            awake: state.power == Power::Awake,
-            held: table.charged() + state.overhead.current,
-            peak: state.peak,
-            residents: owners.map(|(&id, owner)| (owner.name.clone(), Footprint::of(table, id))).collect(),
-        }
-    }
-}
-
-/// Paging on one device, with its threads, until this is dropped.
-pub struct Running {
-    pub residency: Arc<Residency>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-impl Running {
-    pub fn start(device: Arc<RawDevice>, settings: &Settings) -> Result<Self> {
-        let residency = Arc::new(Residency {
-            device,
-            may_reset: settings.may_reset,
-            state: Mutex::new(State::new(settings)),
-            work: Condvar::new(),
-            changed: Condvar::new(),
-            idle: Condvar::new(),
-        });
-        let params = sys::ggml_backend_paging_params {
-            page_size: page_size(settings.budget.saturating_sub(settings.allowances.context)) as usize,
-            movable: !settings.virtual_memory,
-            hooks: &hooks::HOOKS,
-            user_data: Arc::as_ptr(&residency).cast_mut().cast(),
+    fn new(
+        device: Arc<RawDevice>,
+        mut settings: ggml_residency::Settings,
+        layout: Layout,
+        context_record: ContextRecord,
+    ) -> Self {
+        settings.allowances.context = context_record.remembered().unwrap_or(settings.allowances.context);
+        let budget = match settings.budget {
+            Budget::Fixed(bytes) => bytes,
+            Budget::Shared { free, .. } => free,
         };
-        // SAFETY: the hooks are static, and `Drop` keeps their data alive for as long as paging is on.
-        if !unsafe { sys::ggml_backend_dev_enable_paging(residency.device.as_ptr(), params) } {
-            let reason = "it already has a Gpu in this process: clone that one".to_owned();
-            return Err(Error::DeviceUnavailable { device: residency.device.name(), reason });
+        Self {
+            device,
+            context_record,
+            layout,
+            // Large pages are cheap to map, and small ones waste less of a small budget.
+            page_size: (budget.saturating_sub(settings.allowances.context) / 256)
+                .next_power_of_two()
+                .clamp(2 * MIB, 32 * MIB),
+            started: Instant::now(),
+            books: Mutex::new(Books::new(Policy::new(settings))),
+            changed: Condvar::new(),
+            work: Condvar::new(),
+            deadline_moved: Condvar::new(),
         }
-
-        let mut running = Self { residency, threads: Vec::new() };
-        for _ in 0..MOVERS {
-            running.spawn("ggml-mover", Residency::run_mover)?;
-        }
-        if let Some(patience) = settings.release_after {
-            running.spawn("ggml-idle", move |residency| residency.run_idle_timer(patience))?;
-        }
-        Ok(running)
     }
 
-    fn spawn(&mut self, name: &str, body: impl FnOnce(&Residency) + Send + 'static) -> Result<()> {
-        let residency = Arc::clone(&self.residency);
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || body(&residency));
-        self.threads.push(thread.map_err(|error| Error::Engine(format!("cannot start a thread: {error}")))?);
-        Ok(())
+    fn paging_params(self: &Arc<Self>) -> sys::ggml_backend_paging_params {
+        sys::ggml_backend_paging_params {
+            page_size: self.page_size as usize,
+            movable: !self.layout.has_virtual_memory,
+            piece_size: self.piece_size() as usize,
+            hooks: &hooks::HOOKS,
+            user_data: Arc::as_ptr(self).cast_mut().cast(),
+        }
     }
-}
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let residency = &self.residency;
-        {
-            let mut state = residency.state.lock();
-            // The idle timer may be in the middle of a release, which needs the movers.
-            residency.changed.wait_while(&mut state, |state| state.releasing);
-            state.closing = true;
+    /// What moves at once without virtual memory. Each piece is rounded up to a granule, so it is many of them.
+    fn piece_size(&self) -> u64 {
+        (4 * self.page_size).max(32 * self.layout.granule)
+    }
+
+    /// What rounding may add to `bytes` of tensors.
+    #[cfg(any(feature = "llama", feature = "whisper"))]
+    pub fn rounding(&self, bytes: u64) -> u64 {
+        /// Half a page of 2 MiB is lost on each of up to a dozen buffers.
+        const BUFFERS: u64 = 12 * MIB;
+        BUFFERS + if self.layout.has_virtual_memory { 0 } else { bytes / self.piece_size() * self.layout.granule }
+    }
+
+    fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    /// Reads or changes the books in a way that the policy need not act on.
+    pub fn with_books<T>(&self, body: impl FnOnce(&mut Books) -> T) -> T {
+        body(&mut self.books.lock())
+    }
+
+    /// Tells the policy of an event.
+    pub fn tell<T>(&self, event: impl FnOnce(&mut Books, Time) -> T) -> T {
+        self.tell_locked(&mut self.books.lock(), event)
+    }
+
+    fn tell_locked<T>(&self, books: &mut Books, event: impl FnOnce(&mut Books, Time) -> T) -> T {
+        let now = self.now();
+        let result = event(books, now);
+        books.policy.advance(now);
+        if books.policy.has_action() {
+            self.work.notify_one();
         }
-        residency.work.notify_all();
-        residency.idle.notify_all();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
+        if books.policy.deadline(now).is_some_and(|deadline| deadline < books.timer_wakes) {
+            books.timer_wakes = Duration::ZERO;
+            self.deadline_moved.notify_one();
         }
-        // SAFETY: the device is alive, and `may_reset` is the application's promise.
-        unsafe {
-            if residency.may_reset {
-                residency.device.reset();
+        self.changed.notify_all();
+        result
+    }
+
+    /// With the budget of a shared device brought up to date.
+    pub fn summary(&self) -> Summary {
+        self.survey();
+        self.with_books(|books| books.policy.summary())
+    }
+
+    pub fn status(&self) -> Status {
+        self.survey();
+        self.with_books(|books| {
+            let Summary { budget, reserved, held, peak, is_awake, .. } = books.policy.summary();
+            Status { budget, reserved, awake: is_awake, held, peak, residents: books.residents() }
+        })
+    }
+
+    /// Whether the budget goes by the context's real size, and not by an upper bound.
+    #[cfg(feature = "llama")]
+    pub fn knows_context(&self) -> bool {
+        self.context_record.remembered().is_some()
+            || self.with_books(|books| books.policy.summary().is_context_measured)
+    }
+
+    pub fn wake(&self) -> Result<()> {
+        const WHAT: &str = "the context";
+        self.do_chore(Chore::Wake).map_err(|refusal| self.explain(WHAT, refusal))?;
+        self.tell(|books, now| books.policy.record_activity(now));
+        let Summary { reserved: needed, budget: available, is_shared, .. } = self.summary();
+        if needed > available && !is_shared {
+            Err(self.explain(WHAT, Refusal::OverBudget { needed, available }))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Does a chore that may need RAM. `what` is who an error is about.
+    pub fn evict(&self, what: &str, chore: Chore) -> Result<()> {
+        self.survey();
+        self.do_chore(chore).map_err(|refusal| self.explain(what, refusal))
+    }
+
+    /// Reads the free memory again.
+    pub fn survey(&self) {
+        // A measurement cannot fail.
+        let _ = self.do_chore(Chore::Survey);
+    }
+
+    pub fn name_of(&self, owner: OwnerId) -> String {
+        self.with_books(|books| books.name_of(owner))
+    }
+
+    fn explain(&self, what: &str, refusal: Refusal) -> Error {
+        let device = self.device.name();
+        match refusal {
+            Refusal::OverBudget { needed, available } | Refusal::GaveWay { needed, available } => {
+                Error::OverBudget { what: what.to_owned(), needed, available }
             }
-            if !sys::ggml_backend_dev_disable_paging(residency.device.as_ptr()) {
-                // Buffers made through ggml-sys still point at the hooks' data.
-                std::mem::forget(Arc::clone(residency));
+            Refusal::DeviceFull | Refusal::Busy => self.device.out_of_memory(),
+            Refusal::HostFull { needed, available } => Error::OutOfHostMemory { needed, available },
+            Refusal::InUse => Error::Engine(format!("{device} is still in use through ggml-sys")),
+            Refusal::InsideCall => {
+                Error::InvalidArgument("release cannot be called from a callback of a running call".to_owned())
             }
+            Refusal::Unavailable => {
+                Error::DeviceUnavailable { device, reason: self.with_books(|books| books.driver_error.clone()) }
+            }
+            Refusal::Driver => {
+                let reason = self.with_books(|books| books.driver_error.clone());
+                Error::Engine(format!("a copy to or from {device} failed: {reason}"))
+            }
+            Refusal::Cancelled => Error::Cancelled,
         }
     }
-}
-
-/// Large pages are cheap to map, and small ones waste less of a small budget.
-fn page_size(usable: u64) -> u64 {
-    (usable / 256).next_power_of_two().clamp(2 * MIB, 32 * MIB)
 }

@@ -1,17 +1,27 @@
-//! The native calls that residency makes.
+//! The native calls on paged buffers.
 
+use ggml_residency::{Contents, MoveFailure, Step};
 use ggml_sys as sys;
 
-use super::planner::Action;
-use super::table::{BufferId, Contents, Kind, PageId};
+/// A paged buffer, by its address. Every method needs it to be alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawBuffer(usize);
 
-impl BufferId {
+impl RawBuffer {
     pub fn of(buffer: sys::ggml_backend_buffer_t) -> Self {
         Self(buffer.expose_provenance())
     }
 
-    fn raw(self) -> sys::ggml_backend_buffer_t {
+    fn as_ptr(self) -> sys::ggml_backend_buffer_t {
         std::ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    /// # Safety
+    ///
+    /// The buffer is alive.
+    pub unsafe fn size(self) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { sys::ggml_backend_buffer_get_size(self.as_ptr()) as u64 }
     }
 
     /// # Safety
@@ -20,37 +30,28 @@ impl BufferId {
     pub unsafe fn page_sizes(self) -> impl Iterator<Item = u64> {
         // SAFETY: the caller's promise.
         let (page, total) = unsafe {
-            (sys::ggml_backend_buffer_page_size(self.raw()), sys::ggml_backend_buffer_paged_size(self.raw()))
+            (sys::ggml_backend_buffer_page_size(self.as_ptr()), sys::ggml_backend_buffer_paged_size(self.as_ptr()))
         };
         (0..total).step_by(page).map(move |start| page.min(total - start) as u64)
     }
 
-    /// Usage is tagged after allocation, so it is only known later.
-    ///
     /// # Safety
     ///
     /// The buffer is alive, and no other thread is tagging it.
-    pub unsafe fn kind(self, state_is_cache: bool) -> Kind {
+    pub unsafe fn usage(self) -> sys::ggml_backend_buffer_usage {
         // SAFETY: the caller's promise.
-        match unsafe { sys::ggml_backend_buffer_get_usage(self.raw()) } {
-            sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS => Kind::Weights,
-            sys::GGML_BACKEND_BUFFER_USAGE_COMPUTE => Kind::Compute,
-            _ if state_is_cache => Kind::Cache,
-            _ => Kind::State,
-        }
+        unsafe { sys::ggml_backend_buffer_get_usage(self.as_ptr()) }
     }
-}
 
-impl PageId {
     /// # Safety
     ///
-    /// The buffer is alive.
-    pub unsafe fn contents(self) -> Contents {
+    /// The buffer is alive, and has this page.
+    pub unsafe fn contents(self, page: usize) -> Contents {
         // SAFETY: the caller's promise; the flags are atomic.
-        let flags = unsafe { sys::ggml_backend_buffer_page_flags(self.buffer.raw(), self.index) }.cast_unsigned();
+        let flags = unsafe { sys::ggml_backend_buffer_page_flags(self.as_ptr(), page) }.cast_unsigned();
         Contents {
-            dirty: flags & sys::GGML_BACKEND_PAGE_DIRTY != 0,
-            saved: flags & sys::GGML_BACKEND_PAGE_SAVED != 0,
+            is_dirty: flags & sys::GGML_BACKEND_PAGE_DIRTY != 0,
+            is_saved: flags & sys::GGML_BACKEND_PAGE_SAVED != 0,
             has_host: flags & sys::GGML_BACKEND_PAGE_HAS_HOST != 0,
         }
     }
@@ -58,21 +59,33 @@ impl PageId {
     /// # Safety
     ///
     /// The buffer stays alive, and no backend is using the page.
-    pub unsafe fn perform(self, action: Action) -> sys::ggml_status {
-        let buffer = self.buffer.raw();
+    pub unsafe fn perform(self, step: Step, page: usize) -> Result<(), MoveFailure> {
+        let buffer = self.as_ptr();
         // SAFETY: the caller's promise.
-        unsafe {
+        let status = unsafe {
             let size = sys::ggml_backend_buffer_page_size(buffer);
-            let offset = self.index * size;
-            match action {
-                Action::Restore => sys::ggml_backend_buffer_restore(buffer, offset, size),
-                Action::Snapshot => sys::ggml_backend_buffer_snapshot(buffer, offset, size),
-                Action::Evict => sys::ggml_backend_buffer_evict(buffer, offset, size),
-                Action::Discard => {
-                    sys::ggml_backend_buffer_discard(buffer, offset, size);
+            match step {
+                Step::Restore => sys::ggml_backend_buffer_restore(buffer, page * size, size),
+                Step::Snapshot => sys::ggml_backend_buffer_snapshot(buffer, page * size, size),
+                Step::Evict => sys::ggml_backend_buffer_evict(buffer, page * size, size),
+                Step::Discard => {
+                    sys::ggml_backend_buffer_discard(buffer, page * size, size);
                     sys::GGML_STATUS_SUCCESS
                 }
             }
+        };
+        match status {
+            sys::GGML_STATUS_SUCCESS => Ok(()),
+            sys::GGML_STATUS_ALLOC_FAILED => Err(MoveFailure::NoMemory),
+            _ => Err(MoveFailure::Driver),
         }
+    }
+
+    /// # Safety
+    ///
+    /// The buffer is alive, and nothing is using it.
+    pub unsafe fn discard_all(self) {
+        // SAFETY: the caller's promise.
+        unsafe { sys::ggml_backend_buffer_discard(self.as_ptr(), 0, usize::MAX) };
     }
 }

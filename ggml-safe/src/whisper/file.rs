@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
-use crate::residency::Turn;
+use crate::owner::Turn;
 use crate::upload::Upload;
 use crate::{Error, Result, native};
 
@@ -35,13 +35,12 @@ pub(super) fn open(turn: &Turn<'_>, path: &Path, mut params: sys::whisper_contex
     params.defer_tensor = Some(defer_tensor);
     // SAFETY: the loader and its reader outlive the call, and the header has been checked.
     let raw = native::call(|| unsafe { sys::try_whisper_init_with_params_no_state(&mut loader, params) });
-    let model =
-        raw.map_err(|error| Error::invalid_file(path, error.to_string())).map(|raw| NonNull::new(raw).map(Model));
+    let blame_file = |error| if let Error::Engine(reason) = error { Error::invalid_file(path, reason) } else { error };
+    let model = raw.map_err(blame_file).map(|raw| NonNull::new(raw).map(Model));
     if let Some(failure) = reader.failure {
         return Err(failure);
     }
-    let model =
-        model?.ok_or_else(|| turn.failure().unwrap_or_else(|| Error::invalid_file(path, native::logged_error())))?;
+    let model = model?.ok_or_else(|| turn.explain(|| Error::invalid_file(path, native::logged_error())))?;
     Ok((model, reader.upload))
 }
 

@@ -7,10 +7,11 @@ use std::ptr::NonNull;
 use ggml_sys as sys;
 
 use super::file::{self, Model};
-use crate::residency::{Owned, Owner, Turn};
+use crate::owner::{Owned, Owner, Turn, name_for};
+use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
 use crate::upload::Upload;
-use crate::{Device, Error, Estimate, Gpu, Result, Usage, host, native};
+use crate::{Device, Estimate, Gpu, Result, Usage, host, native};
 
 /// How to load a [`Whisper`].
 #[derive(Clone, Debug)]
@@ -47,8 +48,8 @@ struct Engine {
 impl Whisper {
     /// Loads a whisper.cpp model file. Loading is a turn: it evicts what it must.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: WhisperOptions) -> Result<Self> {
-        let owner = Owner::one_shot(gpu, "whisper");
-        let engine = owner.take_turn(|turn| {
+        let owner = Owner::with_call_state(gpu, Name::distinct(&name_for(path.as_ref())));
+        let engine = owner.load(|turn| {
             let (engine, upload) = Engine::allocate(gpu, turn, path.as_ref(), &options)?;
             turn.claim_room()?;
             upload.run(gpu)?;
@@ -61,7 +62,7 @@ impl Whisper {
     pub fn estimate(gpu: &Gpu, path: impl AsRef<Path>, options: &WhisperOptions) -> Result<Estimate> {
         /// The five decoders of a retry take a self-attention cache seven times as large.
         const GROWTH: u64 = 6;
-        let (estimate, pools) = Owner::one_shot(gpu, "whisper").dry_run(|turn| {
+        Owner::new(gpu, Name::exact(&name_for(path.as_ref()))).dry_run(|turn| {
             let (engine, _) = Engine::allocate(gpu, turn, path.as_ref(), options)?;
             // SAFETY: both are alive.
             let [device, host] = [false, true]
@@ -77,12 +78,11 @@ impl Whisper {
                 host: usage(host),
                 growth: GROWTH * (device.kv_self + host.kv_self) as u64,
             })
-        });
-        estimate.map(|estimate: Estimate| estimate.with_pools(pools))
+        })
     }
 
-    /// The context and state for calls through ggml-sys. They are valid while this `Whisper` is,
-    /// but the state's caches may be dropped at any time outside this type's methods.
+    /// The context and state for calls through ggml-sys. They are valid while this `Whisper` is.
+    /// Such calls take their turn, and what they leave in the state's caches lasts until the next of this type's own.
     pub fn as_ptrs(&self) -> (*mut sys::whisper_context, *mut sys::whisper_state) {
         (self.engine.model.0.as_ptr(), self.engine.state.as_ptr())
     }
@@ -107,8 +107,7 @@ impl Engine {
         let (model, upload) = file::open(turn, path, params)?;
         // SAFETY: the context is alive. Creating a state plans graphs and runs none.
         let state = native::call(|| unsafe { sys::try_whisper_init_state(model.0.as_ptr()) })?;
-        let state = NonNull::new(state)
-            .ok_or_else(|| turn.failure().unwrap_or_else(|| Error::Engine(native::logged_error())))?;
+        let state = NonNull::new(state).ok_or_else(|| turn.engine_error())?;
         Ok((Self { state, model }, upload))
     }
 }

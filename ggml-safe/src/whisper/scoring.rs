@@ -1,11 +1,13 @@
 //! The decoder's logits for tokens of the caller's choosing.
 
+use std::ops::ControlFlow;
+
 use ggml_sys as sys;
 
 use super::Whisper;
 use super::model::computed;
 use crate::resident::sealed::HasOwner;
-use crate::{Audio, Error, Result, native};
+use crate::{Audio, Error, Priority, Result, native};
 
 /// The spectrogram of up to 30 seconds of audio, ready for the encoder.
 #[derive(Debug)]
@@ -44,8 +46,7 @@ impl Window<'_> {
         if tokens.is_empty() || tokens.iter().any(|&token| token as usize >= vocabulary) {
             return Err(Error::InvalidArgument(format!("there must be tokens, each below {vocabulary}")));
         }
-        whisper.owner().take_turn(|turn| {
-            turn.begin_last_pass();
+        whisper.owner().take_turn(Priority::Urgent, &mut |_| ControlFlow::Continue(()), |turn| {
             // SAFETY: the state holds a spectrogram, and is ours alone.
             computed(turn, || unsafe { sys::try_whisper_encode_with_state(model, state, 0, whisper.threads) })?;
             tokens.iter().zip(0..).try_for_each(|(token, position)| {

@@ -9,9 +9,9 @@ use ggml_sys as sys;
 use super::Whisper;
 use super::activity::{Activity, is_annotation};
 use super::model::computed;
-use crate::residency::Turn;
+use crate::owner::Turn;
 use crate::resident::sealed::HasOwner;
-use crate::{Audio, Error, Result, native};
+use crate::{Audio, Error, Priority, Result, native};
 
 const WINDOW: Duration = Duration::from_secs(sys::WHISPER_CHUNK_SIZE as u64);
 const MAX_BEAMS: u32 = 8;
@@ -73,8 +73,8 @@ impl Whisper {
         self.transcribe_with(audio, &TranscribeOptions::default(), |_| ControlFlow::Continue(()))
     }
 
-    /// Transcribes with options. `progress` gets the fraction done after each token; if it
-    /// breaks, the result is [`Error::Cancelled`].
+    /// Transcribes with options. `progress` gets the fraction done after each token, and now and
+    /// then while it waits for its turn. If it breaks, the result is [`Error::Cancelled`].
     pub fn transcribe_with(
         &mut self,
         audio: &Audio,
@@ -90,11 +90,10 @@ impl Whisper {
             return Ok(Transcript::default());
         };
         let ((model, state), samples) = (self.as_ptrs(), activity.cut(audio.samples()));
-        let duration = duration_of(samples.len());
+        let priority = if duration_of(samples.len()) <= WINDOW { Priority::Urgent } else { Priority::Normal };
 
-        self.owner().take_turn(|turn| {
-            let mut run = Run { turn, duration, done: 0.0, progress: &mut progress, is_cancelled: false };
-            run.enter_window(0.0);
+        self.owner().take_turn(priority, &mut progress, |turn| {
+            let mut run = Run { turn, done: 0.0, is_cancelled: false };
             params.progress_callback = Some(on_window);
             params.abort_callback = Some(should_abort);
             params.progress_callback_user_data = (&raw mut run).cast();
@@ -175,21 +174,10 @@ fn duration_of(samples: usize) -> Duration {
 }
 
 /// What whisper.cpp's callbacks work with. It calls them on the calling thread.
-struct Run<'a> {
-    turn: &'a Turn<'a>,
-    duration: Duration,
+struct Run<'a, 'b> {
+    turn: &'a Turn<'b>,
     done: f32,
-    progress: &'a mut dyn FnMut(f32) -> ControlFlow<()>,
     is_cancelled: bool,
-}
-
-impl Run<'_> {
-    fn enter_window(&mut self, done: f32) {
-        self.done = done.clamp(0.0, 1.0);
-        if self.duration.mul_f32(1.0 - self.done) <= WINDOW {
-            self.turn.begin_last_pass();
-        }
-    }
 }
 
 unsafe extern "C" fn on_window(
@@ -199,16 +187,15 @@ unsafe extern "C" fn on_window(
     data: *mut c_void,
 ) {
     // SAFETY: `transcribe_with` passes its run, and does not touch it during the call.
-    let run = unsafe { &mut *data.cast::<Run<'_>>() };
-    // The first window's last pass began before language detection, which encodes it.
+    let run = unsafe { &mut *data.cast::<Run<'_, '_>>() };
     if (1..100).contains(&percent) {
-        native::callback((), || run.enter_window(percent as f32 / 100.0));
+        run.done = percent as f32 / 100.0;
     }
 }
 
 unsafe extern "C" fn should_abort(data: *mut c_void) -> bool {
     // SAFETY: as above.
-    let run = unsafe { &mut *data.cast::<Run<'_>>() };
-    run.is_cancelled = run.is_cancelled || native::callback(true, || (run.progress)(run.done).is_break());
+    let run = unsafe { &mut *data.cast::<Run<'_, '_>>() };
+    run.is_cancelled = run.is_cancelled || native::callback(true, || run.turn.checkpoint(run.done).is_err());
     run.is_cancelled
 }

@@ -660,6 +660,9 @@ pub const GGML_BACKEND_DEV_OPTION_SLEEP: ggml_backend_dev_option = 1;
 pub const GGML_BACKEND_DEV_OPTION_RECOVERY: ggml_backend_dev_option = 2;
 pub const GGML_BACKEND_DEV_OPTION_FAST_UPLOAD: ggml_backend_dev_option = 4;
 pub type ggml_backend_dev_option = ::std::os::raw::c_uint;
+pub type ggml_out_of_memory_callback_t = ::std::option::Option<
+    unsafe extern "C" fn(size: usize, is_fatal: bool),
+>;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ggml_opt_dataset {
@@ -750,6 +753,10 @@ pub struct ggml_backend_page_use {
     pub node: ::std::os::raw::c_int,
     pub write: bool,
 }
+pub const GGML_BACKEND_PAGE_NEED_GRAPH: ggml_backend_page_need = 0;
+pub const GGML_BACKEND_PAGE_NEED_COPY: ggml_backend_page_need = 1;
+pub const GGML_BACKEND_PAGE_NEED_SCRATCH: ggml_backend_page_need = 2;
+pub type ggml_backend_page_need = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ggml_backend_paging_hooks {
@@ -771,6 +778,13 @@ pub struct ggml_backend_paging_hooks {
             buffer: ggml_backend_buffer_t,
             first_page: usize,
             n_pages: usize,
+        ) -> bool,
+    >,
+    pub write_failed: ::std::option::Option<
+        unsafe extern "C" fn(
+            user_data: *mut ::std::os::raw::c_void,
+            buffer: ggml_backend_buffer_t,
+            size: usize,
         ),
     >,
     pub require: ::std::option::Option<
@@ -779,7 +793,7 @@ pub struct ggml_backend_paging_hooks {
             backend: ggml_backend_t,
             uses: *const ggml_backend_page_use,
             n_uses: usize,
-            is_graph: bool,
+            need: ggml_backend_page_need,
             pending: *mut bool,
         ) -> ggml_status,
     >,
@@ -799,12 +813,31 @@ pub struct ggml_backend_paging_hooks {
             backend: ggml_backend_t,
         ),
     >,
+    pub changed: ::std::option::Option<
+        unsafe extern "C" fn(
+            user_data: *mut ::std::os::raw::c_void,
+            buffer: ggml_backend_buffer_t,
+            page: usize,
+        ),
+    >,
+    pub begin_call: ::std::option::Option<
+        unsafe extern "C" fn(
+            user_data: *mut ::std::os::raw::c_void,
+            object: *const ::std::os::raw::c_void,
+            parent: *const ::std::os::raw::c_void,
+            is_new: bool,
+        ),
+    >,
+    pub end_call: ::std::option::Option<
+        unsafe extern "C" fn(user_data: *mut ::std::os::raw::c_void),
+    >,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ggml_backend_paging_params {
     pub page_size: usize,
     pub movable: bool,
+    pub piece_size: usize,
     pub hooks: *const ggml_backend_paging_hooks,
     pub user_data: *mut ::std::os::raw::c_void,
 }
@@ -3145,6 +3178,7 @@ unsafe extern "C" {
         device: ggml_backend_dev_t,
         used: *mut usize,
     ) -> bool;
+    pub fn ggml_set_out_of_memory_callback(callback: ggml_out_of_memory_callback_t);
     pub fn ggml_opt_dataset_init(
         type_data: ggml_type,
         type_label: ggml_type,
@@ -3298,6 +3332,13 @@ unsafe extern "C" {
         buffer: ggml_backend_buffer_t,
         page: usize,
     ) -> ::std::os::raw::c_int;
+    pub fn ggml_backend_dev_begin_call(
+        device: ggml_backend_dev_t,
+        object: *const ::std::os::raw::c_void,
+        parent: *const ::std::os::raw::c_void,
+        is_new: bool,
+    );
+    pub fn ggml_backend_dev_end_call(device: ggml_backend_dev_t);
     pub fn ggml_backend_measure_scratch(size: *mut usize);
     pub fn gguf_init_empty() -> *mut gguf_context;
     pub fn gguf_init_from_file_ptr(
@@ -3483,6 +3524,13 @@ unsafe extern "C" {
         data: *mut ::std::os::raw::c_void,
     );
     pub fn ggml_sys_take_exception() -> *const ::std::os::raw::c_char;
+    pub fn ggml_sys_watch_host_memory();
+    pub fn ggml_sys_take_host_shortage() -> usize;
+    pub fn try_ggml_init(params: ggml_init_params) -> *mut ggml_context;
+    pub fn try_ggml_gallocr_alloc_graph(
+        allocator: ggml_gallocr_t,
+        graph: *mut ggml_cgraph,
+    ) -> bool;
     pub fn try_ggml_backend_graph_compute(
         backend: ggml_backend_t,
         graph: *mut ggml_cgraph,

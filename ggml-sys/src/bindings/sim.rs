@@ -29,4 +29,5 @@ unsafe extern "C" {
         faults: ggml_sim_faults,
     );
     pub fn ggml_sim_device_stats(device: ggml_backend_dev_t) -> ggml_sim_stats;
+    pub fn ggml_sim_device_set_library_size(device: ggml_backend_dev_t, size: usize);
 }

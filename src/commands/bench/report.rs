@@ -66,7 +66,7 @@ impl fmt::Display for Report {
         if let Some(link) = self.link {
             writeln!(out, "link: {:.1} GB/s in, {:.1} GB/s out", link.to_device / 1e9, link.from_device / 1e9)?;
         }
-        writeln!(out, "\nall that is free")?;
+        writeln!(out, "\nthe default budget")?;
         writeln!(
             out,
             "  loading     whisper {:.0} ms, llm {:.0} ms",
@@ -107,6 +107,8 @@ fn write_times(out: &mut fmt::Formatter<'_>, run: &Measurement) -> fmt::Result {
         ("  prompt", &rounds.prompt_ms),
         ("  generate", &rounds.generate_ms),
         ("voice", &run.voice_ms),
+        ("speech", &run.transcribe_alone_ms),
+        ("  arriving", &run.transcribe_arriving_ms),
         ("wake", &run.wake_ms),
     ];
     rows.into_iter().try_for_each(|(name, times)| writeln!(out, "  {name:<12}{times}"))

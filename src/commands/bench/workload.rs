@@ -1,9 +1,10 @@
 //! The work that is timed. bench/stock.cpp does the same through the unpatched engines.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -54,6 +55,9 @@ pub struct Measurement {
     pub transcribe_ms: Times,
     /// From the end of speech to the first token of the reply, with whisper prefetched.
     pub voice_ms: Times,
+    /// A transcription just after generation has stopped, and one that arrives while another thread generates.
+    pub transcribe_alone_ms: Times,
+    pub transcribe_arriving_ms: Times,
     /// From holding nothing on the device to the logits after a prompt.
     pub wake_ms: Times,
 }
@@ -117,6 +121,7 @@ impl<'a> Models<'a> {
         self.result.model_bytes = [whisper, weights + state];
         self.result.host_bytes = footprints.iter().map(|footprint| footprint.host).sum();
 
+        self.time_arrivals(&mut context)?;
         drop(context);
         self.time_voice()?;
         self.result.peak_vram_bytes = self.gpu.status().peak;
@@ -149,6 +154,39 @@ impl<'a> Models<'a> {
         (rounds.bytes_in, rounds.bytes_out, rounds.waited_ms) =
             (take(bytes_in), take(bytes_out), take(waited_micros) as f64 / 1e3);
         Ok(rounds)
+    }
+
+    /// Transcribes at a different point of the generation each time, with and without stopping that first.
+    fn time_arrivals(&mut self, context: &mut Context) -> Result<()> {
+        let (history, side_rounds) = (self.bench.history, self.bench.rounds.get().div_ceil(2));
+        for round in 0..WARM_UP_ROUNDS + 2 * side_rounds {
+            let (is_alone, stops) = (round % 2 == 0, AtomicBool::new(false));
+            let generate = || -> Result<()> {
+                while !stops.load(Ordering::Relaxed) {
+                    context.truncate(history);
+                    context.evaluate(&tokens(history, 1))?;
+                }
+                Ok(())
+            };
+            let times = match round {
+                ..WARM_UP_ROUNDS => &mut Times::default(),
+                _ if is_alone => &mut self.result.transcribe_alone_ms,
+                _ => &mut self.result.transcribe_arriving_ms,
+            };
+            thread::scope(|scope| -> Result<()> {
+                let generator = scope.spawn(generate);
+                thread::sleep(SPEAKING_TIME.mul_f64(1.0 + (round / 2) as f64 / side_rounds as f64));
+                stops.store(is_alone, Ordering::Relaxed);
+                while is_alone && !generator.is_finished() {
+                    thread::yield_now();
+                }
+                let heard = times.time(|| self.whisper.transcribe(&self.speech));
+                stops.store(true, Ordering::Relaxed);
+                generator.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+                Ok(heard.map(drop)?)
+            })?;
+        }
+        Ok(())
     }
 
     /// A spoken turn through the calls that an application makes, and then turns after releasing.

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Message, Role, Sampling, Whisper};
+use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Message, Resident, Role, Sampling, Whisper};
 
 use crate::interrupt::{self, Interrupt};
-use crate::setup::{BudgetArguments, LlmArguments, SpeechArguments};
+use crate::setup::{BudgetArguments, LlmArguments, SpeechArguments, advise_on_whisper};
 use crate::{audio, console, placement};
 use conversation::Conversation;
 use input::Input;
@@ -72,7 +72,10 @@ impl Talk {
         let whisper = self.speech.model.path()?;
         let chat = self.start_chat(&gpu)?;
         // Last, since it is needed first.
-        let whisper = Whisper::load(&gpu, whisper, self.budget.device.whisper_options())?;
+        let whisper = Whisper::load(&gpu, whisper, self.budget.device.whisper_options()).map_err(advise_on_whisper)?;
+        // The output names the two by their roles.
+        whisper.set_name("whisper");
+        chat.set_name("llama");
 
         let mut conversation =
             Conversation { options: &self, gpu, whisper, chat, switches, interrupt: Interrupt::install()? };

@@ -1,7 +1,7 @@
 //! The device as its driver sees it, whatever the library believes.
 
 use std::ffi::c_void;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,6 +98,18 @@ impl Hog {
         assert!(lines.any(|line| line.unwrap().ends_with("holding")), "the other process got no memory");
         Self { gpu: gpu.clone(), process: Some(process) }
     }
+
+    /// Tries to allocate more, and returns whether it could.
+    pub fn grow(&mut self, bytes: u64) -> bool {
+        let Some(process) = &mut self.process else {
+            let (simulator, free) = (self.gpu.simulator().unwrap(), self.gpu.info().memory.free);
+            let foreign_bytes = CAPACITY - simulator.stats().used - free + if bytes <= free { bytes } else { 0 };
+            simulator.set_faults(Faults { foreign_bytes, ..Faults::default() });
+            return bytes <= free;
+        };
+        writeln!(process.stdin.as_mut().unwrap(), "{bytes}").unwrap();
+        BufReader::new(process.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap().parse().unwrap()
+    }
 }
 
 impl Drop for Hog {
@@ -126,5 +138,8 @@ fn hog_process() {
         {}
     }
     println!("holding");
-    std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
+    for line in std::io::stdin().lines() {
+        let (size, mut address) = (line.unwrap().parse().unwrap(), 0);
+        println!("{}", driver!("cuMemAlloc_v2"(&mut address => *mut u64, size => usize)));
+    }
 }

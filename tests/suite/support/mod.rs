@@ -3,6 +3,7 @@
 pub mod card;
 pub mod events;
 mod pair;
+pub mod raw;
 
 use std::collections::HashMap;
 use std::env;

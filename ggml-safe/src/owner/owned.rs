@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::Owner;
 #[cfg(feature = "llama")]
-use super::Turn;
+use super::{Progress, Turn};
 
 /// Changes and frees its value only inside the owner's turns.
 #[derive(Debug)]
@@ -28,8 +28,12 @@ impl<T> Owned<T> {
 
     /// See [`Owner::take_turn`].
     #[cfg(feature = "llama")]
-    pub fn take_turn<R>(&mut self, mut call: impl FnMut(&Turn<'_>, &mut T) -> crate::Result<R>) -> crate::Result<R> {
-        self.owner.take_turn(|turn| call(turn, &mut self.value))
+    pub fn take_turn<R>(
+        &mut self,
+        progress: Progress<'_>,
+        mut call: impl FnMut(&Turn<'_>, &mut T) -> crate::Result<R>,
+    ) -> crate::Result<R> {
+        self.owner.take_turn(crate::Priority::Normal, progress, |turn| call(turn, &mut self.value))
     }
 
     /// See [`Owner::visit`].
