@@ -19,7 +19,8 @@ pub fn memory() -> Memory {
         false,
         ProcessRefreshKind::nothing().without_tasks(),
     );
-    match system.process(this).and_then(sysinfo::Process::cgroup_limits) {
+    // A container may show its cgroup as the root, while the process's path is still the host's.
+    match system.process(this).and_then(sysinfo::Process::cgroup_limits).or_else(|| system.cgroup_limits()) {
         // Its own figure for free memory counts the page cache as used.
         Some(limits) => {
             Memory { total: limits.total_memory, free: free.min(limits.total_memory.saturating_sub(limits.rss)) }

@@ -6,8 +6,8 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
-    /// The most that this process may hold on the device. The default budget changes as other
-    /// programs do, and a running call that does not fit in it may take the headroom too.
+    /// The most that this process may hold on the device. The default budget follows other
+    /// programs while the device is awake, and a running call that does not fit in it may take the headroom too.
     pub budget: u64,
     /// The part of the budget set aside for the context, kernel code and libraries.
     pub reserved: u64,

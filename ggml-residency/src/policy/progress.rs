@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::Policy;
 use crate::chores::Job;
-use crate::device::{Action, Outcome};
+use crate::device::{Action, Outcome, Power};
 use crate::leases::Lease;
 use crate::moves::{Move, MoveFailure, Reason, Step};
 use crate::page::Contents;
@@ -121,6 +121,7 @@ impl Policy {
 }
 
 fn next_reading(state: &State) -> Option<Time> {
-    let is_present = state.table.sum(Sum::Charged) > 0 || !state.calls.is_empty();
+    let is_present =
+        state.device.power() == Power::Awake && (state.table.sum(Sum::Charged) > 0 || !state.calls.is_empty());
     state.device.next_reading().filter(|_| state.room.is_shared() && is_present)
 }

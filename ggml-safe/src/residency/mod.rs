@@ -143,7 +143,10 @@ impl Residency {
     }
 
     pub fn status(&self) -> Status {
-        self.survey();
+        // Without NVML, reading the free memory of a sleeping device would wake it.
+        if self.with_books(|books| books.policy.summary().is_awake) {
+            self.survey();
+        }
         self.with_books(|books| {
             let Summary { budget, reserved, held, peak, is_awake, .. } = books.policy.summary();
             Status { budget, reserved, awake: is_awake, held, peak, residents: books.residents() }

@@ -123,13 +123,15 @@ fn perform(residency: &Residency, books: &mut Locked<'_>, action: Action) -> Out
 fn move_page(books: &mut Locked<'_>, what @ Move { step, page }: Move) -> Outcome {
     let (buffer, started) = (books.buffer(page.buffer), Instant::now());
     native::forget_errors();
-    // SAFETY: freeing a buffer waits for its moves. The policy moves only pages that no backend is
-    // using, and a later lease waits until they have arrived.
-    let (result, contents, size) = unsafe {
-        let result = Locked::unlocked(books, || buffer.perform(step, page.index));
-        (result, buffer.contents(page.index), buffer.page_sizes().nth(page.index).unwrap_or(0))
-    };
-    tracing::trace!(?step, ?page, size, micros = started.elapsed().as_micros(), ?result, "moved a page");
+    let result = Locked::unlocked(books, || {
+        // SAFETY: freeing a buffer waits for its moves. The policy moves only pages that no backend
+        // is using, and a later lease waits until they have arrived.
+        let (result, size) = unsafe { (buffer.perform(step, page.index), buffer.page_sizes().nth(page.index)) };
+        tracing::trace!(?step, ?page, size, micros = started.elapsed().as_micros(), ?result, "moved a page");
+        result
+    });
+    // SAFETY: the move is not over until the policy has been told.
+    let contents = unsafe { buffer.contents(page.index) };
     if result == Err(MoveFailure::Driver) {
         books.driver_error = native::logged_error();
     }
