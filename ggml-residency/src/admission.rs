@@ -139,6 +139,10 @@ fn grant(state: &mut State, now: Time, id: LeaseId) {
         leases.grant(id, table, room.ceiling(), |_| {});
     }
 
+    if purpose == Purpose::Graph && room.is_shared() {
+        if limit > room.comfortable() { room.linger(now, user) } else { room.end_lingering() }
+    }
+
     let is_fetching = leases.get(id).is_some_and(Lease::is_waiting);
     let is_starting = purpose == Purpose::Turn || purpose == Purpose::Graph && is_fetching;
     // What a call has handed over is missing on purpose.

@@ -40,6 +40,8 @@ pub struct Call {
     pub is_cancelled: bool,
     /// It has given way once, so nobody runs beside it.
     pub runs_alone: bool,
+    /// Its latest refusal was only for the sake of an earlier graph.
+    pub gave_way: bool,
     pub has_run_graph: bool,
 }
 
@@ -53,8 +55,9 @@ pub struct Calls {
 impl Calls {
     pub fn begin(&mut self, caller: Caller, user: OwnerId, priority: Priority) -> CallId {
         let serial = self.take_serial();
-        let (has_started, is_cancelled, runs_alone, has_run_graph) = Default::default();
-        let call = Call { caller, user, priority, serial, has_started, is_cancelled, runs_alone, has_run_graph };
+        let (has_started, is_cancelled, runs_alone, gave_way, has_run_graph) = Default::default();
+        let call =
+            Call { caller, user, priority, serial, has_started, is_cancelled, runs_alone, gave_way, has_run_graph };
         let id = self.calls.insert(call);
         self.waiting.push(id);
         id
@@ -92,8 +95,8 @@ impl Calls {
         }
     }
 
-    pub fn cancel(&mut self, user: OwnerId) {
-        self.calls.values_mut().filter(|call| call.user == user).for_each(|call| call.is_cancelled = true);
+    pub fn cancel(&mut self, is_chosen: impl Fn(OwnerId) -> bool) {
+        self.calls.values_mut().filter(|call| is_chosen(call.user)).for_each(|call| call.is_cancelled = true);
     }
 
     /// Starts the waiting calls that `may_start` allows. It is told whether each is inside another.
@@ -109,6 +112,10 @@ impl Calls {
 
     pub fn is_inside_call(&self, caller: Caller) -> bool {
         self.calls.values().any(|call| call.has_started && call.caller == caller)
+    }
+
+    pub fn any_running_up_to(&self, serial: u64) -> bool {
+        self.calls.values().any(|call| call.has_started && call.serial <= serial)
     }
 
     pub fn any_running(&self) -> bool {

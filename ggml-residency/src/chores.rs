@@ -2,9 +2,11 @@
 
 use alloc::vec::Vec;
 use core::task::Poll;
+use core::time::Duration;
 
 use slotmap::SlotMap;
 
+use crate::Time;
 use crate::calls::Caller;
 use crate::moves::{Move, Step};
 use crate::page::{BufferId, OwnerId, PageId, Place};
@@ -30,7 +32,7 @@ pub enum Chore {
     ClearFor(OwnerId),
     /// Copies out the weights that the first switches to and from this owner would otherwise have to.
     SaveAhead(OwnerId),
-    /// Waits for running calls while new ones wait, evicts everything, and ends the context if that is allowed.
+    /// Waits until no call is running, evicts everything, and ends the context if that is allowed.
     Release,
     /// Fixes the budget for all leases from now on, and waits until the pages keep to it.
     SetBudget(u64),
@@ -61,9 +63,13 @@ pub enum Job {
         pages: Vec<PageId>,
         sequel: Sequel,
     },
-    /// Waits for the calls up to this serial number, before a release.
+    /// Waits for a moment with no running call, before a release. First it lets the calls up to
+    /// `last_call` end. Then it holds back later ones while the rest end, but only for `patience`,
+    /// after which it starts over with twice as much.
     Drain {
         last_call: u64,
+        patience: Duration,
+        holds_until: Option<Time>,
     },
     Reset,
     Trim,
@@ -92,7 +98,14 @@ impl Job {
 
     /// Whether it keeps the call with this serial number from starting.
     pub fn holds_back(&self, call: u64) -> bool {
-        if let Self::Drain { last_call } = self { call > *last_call } else { self.is_release() }
+        match self {
+            Self::Drain { last_call, holds_until, .. } => holds_until.is_some() && call > *last_call,
+            _ => self.is_release(),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        if let Self::Drain { holds_until, .. } = self { *holds_until } else { None }
     }
 
     pub fn is_done(&self) -> bool {

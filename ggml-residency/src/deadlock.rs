@@ -32,6 +32,7 @@ pub fn resolve(state: &mut State) -> bool {
         return false;
     };
     let (refusal, call) = (explain(state, lease), lease.call);
+    let has_company = state.leases.has_company(lease.asker.caller);
     let lacks_host = state.victims().first(None, Reach::Anything, u64::MAX).is_some();
     let Some(lease) = state.leases.get_mut(id) else {
         return false;
@@ -42,8 +43,8 @@ pub fn resolve(state: &mut State) -> bool {
     } else if lacks_host && !core::mem::replace(&mut lease.has_retried_host, true) {
         state.device.host.want();
     } else {
-        if let (Refusal::GaveWay { .. }, Some(call)) = (refusal, call.and_then(|call| state.calls.get_mut(call))) {
-            call.runs_alone = true;
+        if let Some(call) = call.and_then(|call| state.calls.get_mut(call)).filter(|_| has_company) {
+            (call.runs_alone, call.gave_way) = (true, true);
         }
         state.refuse(id, refusal);
     }
@@ -54,9 +55,6 @@ fn explain(state: &State, lease: &Lease) -> Refusal {
     let table = &state.table;
     let others_pinned = table.sum(Sum::Pinned) - table.family_sum(lease.asker.user, Sum::Pinned);
     let needed = table.sum(Sum::Fixed) - others_pinned;
-    if state.leases.holders().any(|holder| holder != lease.asker.caller) {
-        return Refusal::GaveWay { needed, available: most_for(state, lease).saturating_sub(others_pinned) };
-    }
     let available = state.room.most().saturating_sub(others_pinned);
     if table.sum(Sum::Fixed) <= most_for(state, lease) {
         let needed = table.sum(Sum::Charged) + table.bytes(lease.awaited(), |_, page| page.place == Place::Absent);

@@ -1,6 +1,7 @@
 //! Turns chores into jobs, and sees each job to its end.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use crate::Time;
 use crate::calls::Caller;
@@ -12,6 +13,9 @@ use crate::refusal::Refusal;
 use crate::state::State;
 use crate::sums::Sum;
 use crate::victims::Reach;
+
+/// For how long a release first holds back new calls while it waits for others to end.
+const FIRST_PATIENCE: Duration = Duration::from_millis(100);
 
 pub fn begin(state: &mut State, caller: Caller, chore: Chore) -> Result<Job, Refusal> {
     match chore {
@@ -35,7 +39,9 @@ pub fn begin(state: &mut State, caller: Caller, chore: Chore) -> Result<Job, Ref
         }
         Chore::Release if state.calls.is_inside_call(caller) => Err(Refusal::InsideCall),
         Chore::Release if state.leases.is_holding(caller) => Err(Refusal::InUse),
-        Chore::Release => Ok(Job::Drain { last_call: state.calls.latest() }),
+        Chore::Release => {
+            Ok(Job::Drain { last_call: state.calls.latest(), patience: FIRST_PATIENCE, holds_until: None })
+        }
         Chore::SetBudget(bytes) => set_budget(state, bytes),
         Chore::Announce(owner, bytes) => {
             let owner = if state.table.has_owner(owner) { owner } else { state.table.outsider() };
@@ -132,12 +138,12 @@ fn future_victims(state: &State, user: OwnerId) -> Vec<PageId> {
 }
 
 /// Takes the oldest job that can go on one step further, and returns whether there was one.
-pub fn advance(state: &mut State) -> bool {
+pub fn advance(state: &mut State, now: Time) -> bool {
     let mut index = 0;
     while let Some((id, chore)) = state.chores.nth(index) {
         // This strikes off the pages that have gone by themselves.
         chore.job.next_move(&state.table);
-        if let Some(job) = next_job(state, id) {
+        if let Some(job) = next_job(state, now, id) {
             state.chores.set_job(id, job);
             state.chores.forget_unattended();
             return true;
@@ -147,7 +153,7 @@ pub fn advance(state: &mut State) -> bool {
     false
 }
 
-fn next_job(state: &mut State, id: ChoreId) -> Option<Job> {
+fn next_job(state: &mut State, now: Time, id: ChoreId) -> Option<Job> {
     let (_, chore) = state.chores.iter().find(|&(other, _)| other == id)?;
     let (table, flights, power) = (&state.table, state.moves.flights(), state.device.power());
     let done_if = |is_done: bool| is_done.then_some(Job::Done(Ok(())));
@@ -160,12 +166,19 @@ fn next_job(state: &mut State, id: ChoreId) -> Option<Job> {
             done_if(power == Power::Awake)
         }
         Job::Close(buffer) => done_if(flights.iter().all(|flight| flight.what.page.buffer != buffer)),
-        Job::Trim => end_of_trim(state).map(Job::Done),
-        Job::Drain { .. } => {
+        Job::Trim => end_of_trim(state, chore.caller).map(Job::Done),
+        Job::Drain { last_call, patience, holds_until } => {
             let is_first =
                 state.chores.iter().find(|(_, other)| other.job.is_release()).is_some_and(|(first, _)| first == id);
-            if !is_first || state.calls.any_running() {
-                return None;
+            let latest = state.calls.latest();
+            match holds_until {
+                None if !is_first || state.calls.any_running_up_to(last_call) => return None,
+                None => return Some(Job::Drain { last_call: latest, patience, holds_until: Some(now + patience) }),
+                Some(until) if now >= until => {
+                    return Some(Job::Drain { last_call: latest, patience: 2 * patience, holds_until: None });
+                }
+                Some(_) if state.calls.any_running() => return None,
+                Some(_) => {}
             }
             state.fetches.clear();
             let is_quiet = flights.is_empty() && matches!(power, Power::Asleep | Power::Awake);
@@ -195,12 +208,15 @@ fn next_job(state: &mut State, id: ChoreId) -> Option<Job> {
 }
 
 /// A trim ends when the pages fit, or when waiting longer would not help.
-fn end_of_trim(state: &State) -> Option<Result<(), Refusal>> {
+fn end_of_trim(state: &State, caller: Option<Caller>) -> Option<Result<(), Refusal>> {
     let table = &state.table;
     let excess = table.sum(Sum::Charged).max(table.sum(Sum::Fixed)).saturating_sub(state.room.most());
     if excess == 0 {
         return Some(Ok(()));
     }
-    let is_hopeless = state.is_still() && !state.has_running_holder();
+    // Those who hold pages will let go of them, unless they are waiting for this caller's.
+    let is_holding = caller.is_some_and(|caller| state.leases.is_holding(caller));
+    let may_get_room = if is_holding { state.has_running_holder() } else { state.leases.holders().next().is_some() };
+    let is_hopeless = state.is_still() && !may_get_room;
     is_hopeless.then(|| check_host(state, &state.victims().first_bytes(None, Reach::Anything, excess)))
 }

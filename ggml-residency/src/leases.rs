@@ -212,6 +212,11 @@ impl Leases {
         self.holders().any(|holder| holder == caller)
     }
 
+    /// Whether another caller has pages.
+    pub fn has_company(&self, caller: Caller) -> bool {
+        self.holders().any(|holder| holder != caller)
+    }
+
     /// The caller of each granted lease that has pages, oldest first.
     pub fn holders(&self) -> impl Iterator<Item = Caller> {
         self.granted().filter(|(_, lease)| !lease.pages.is_empty()).map(|(_, lease)| lease.asker.caller)

@@ -10,14 +10,6 @@ pub enum Refusal {
         /// The bytes that it could have.
         available: u64,
     },
-    /// Two running graphs grew until they no longer fitted together, and this was the later one.
-    /// If its call tries again, it runs alone.
-    GaveWay {
-        /// The bytes that the graphs need together.
-        needed: u64,
-        /// The bytes that they could have.
-        available: u64,
-    },
     /// The device refused memory that the budget allows.
     DeviceFull,
     /// There is no RAM for the copies of pages.

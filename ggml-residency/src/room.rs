@@ -5,12 +5,18 @@ use core::time::Duration;
 
 use crate::Time;
 use crate::overhead::{Allowances, Overhead};
+use crate::page::OwnerId;
 use crate::refusal::Refusal;
 use crate::sums::Sum;
 use crate::table::Table;
 
 /// How long a failed allocation is taken to show the size of the device.
 const SHORTAGE_LASTS: Duration = Duration::from_millis(250);
+
+/// For how long a user that needed the headroom keeps it after a graph, as while a reply is read aloud.
+const LINGERING_LASTS: Duration = Duration::from_secs(5);
+/// Other programs count as growing once they have taken this share of the headroom.
+const GROWTH_DIVISOR: u64 = 16;
 
 /// The most that the process may hold on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +46,21 @@ struct Shortage {
     until: Time,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Lingering {
+    user: OwnerId,
+    until: Time,
+    /// The most that other programs have left us since. It ends early if they grow.
+    most: u64,
+}
+
 #[derive(Debug)]
 pub struct Room {
     /// The fixed budget, or the most that other programs have ever left us.
     ceiling: u64,
     sharing: Option<Sharing>,
     shortage: Option<Shortage>,
+    lingering: Option<Lingering>,
     host_budget: u64,
     /// What copies could take of RAM when it was last measured.
     host_limit: u64,
@@ -59,7 +74,7 @@ impl Room {
             Budget::Shared { free, headroom } => (free, Some(Sharing { ours: free, headroom })),
         };
         let (host_budget, overhead) = (host_budget.unwrap_or(u64::MAX), Overhead::new(allowances));
-        Self { ceiling, sharing, shortage: None, host_budget, host_limit: 0, overhead }
+        Self { ceiling, sharing, shortage: None, lingering: None, host_budget, host_limit: 0, overhead }
     }
 
     pub fn ceiling(&self) -> u64 {
@@ -69,6 +84,10 @@ impl Room {
     /// The budget as it stands.
     pub fn budget(&self) -> u64 {
         self.sharing.map_or(self.ceiling, |sharing| sharing.ours.saturating_sub(sharing.headroom))
+    }
+
+    pub fn with_headroom(&self) -> u64 {
+        self.sharing.map_or(self.ceiling, |sharing| sharing.ours)
     }
 
     pub fn fix_budget(&mut self, bytes: u64) {
@@ -84,7 +103,28 @@ impl Room {
         if let Some(sharing) = &mut self.sharing {
             sharing.ours = sharing.ours.clamp(*ours.start(), *ours.end());
             self.ceiling = self.ceiling.max(sharing.ours);
+            self.lingering.take_if(|lingering| {
+                lingering.most = lingering.most.max(sharing.ours);
+                lingering.most - sharing.ours > sharing.headroom / GROWTH_DIVISOR
+            });
         }
+    }
+
+    /// Notes that a user whose demand does not leave the headroom free is running.
+    pub fn linger(&mut self, now: Time, user: OwnerId) {
+        self.lingering = Some(Lingering { user, until: now + LINGERING_LASTS, most: self.with_headroom() });
+    }
+
+    pub fn lingering_user(&self) -> Option<OwnerId> {
+        self.lingering.map(|lingering| lingering.user)
+    }
+
+    pub fn lingering_ends(&self) -> Option<Time> {
+        self.lingering.map(|lingering| lingering.until)
+    }
+
+    pub fn end_lingering(&mut self) {
+        self.lingering = None;
     }
 
     /// What is left for pages of a budget of `bytes`.

@@ -59,7 +59,7 @@ impl State {
 
     /// What pages may take now.
     pub fn limit(&self) -> u64 {
-        self.room.limit(self.table.demand(self.seats.users().take(1)))
+        self.room.limit(self.table.demand(self.seats.users().next().or(self.room.lingering_user()).into_iter()))
     }
 
     pub fn victims(&self) -> Victims<'_> {
@@ -78,7 +78,11 @@ impl State {
 
     fn is_blocked(&self, caller: Caller) -> bool {
         self.leases.all().any(|(_, lease)| lease.asker.caller == caller && lease.is_waiting())
-            || self.chores.iter().any(|(_, chore)| chore.caller == Some(caller) && matches!(chore.job, Job::Trim))
+            || self.is_trimming(caller)
+    }
+
+    fn is_trimming(&self, caller: Caller) -> bool {
+        self.chores.iter().any(|(_, chore)| chore.caller == Some(caller) && matches!(chore.job, Job::Trim))
     }
 
     pub fn refuse(&mut self, id: LeaseId, refusal: Refusal) {

@@ -14,8 +14,8 @@ pub enum Error {
     /// The work does not fit in the budget even with everything else evicted. Raise the budget,
     /// unpin a model or choose a smaller one. For a language model, `Llama::fit` finds settings that fit.
     #[error(
-        "{what} needs {} of GPU memory and the budget leaves {}",
-        Bytes(*needed), Bytes(*available)
+        "{what} needs {} of GPU memory and the budget leaves {} beside any pinned models, which is {} too little",
+        Bytes(*needed), Bytes(*available), Bytes(needed.saturating_sub(*available))
     )]
     OverBudget {
         /// The model or context that asked.

@@ -67,7 +67,7 @@ impl Gpu {
         self.residency().map_or(Ok(()), Residency::wake)
     }
 
-    /// Waits for running calls, parks everything, and ends the CUDA context if
+    /// Waits until no call is running, parks everything, and ends the CUDA context if
     /// [`GpuBuilder::exclusive`] allows it. The next call wakes what it needs.
     pub fn release(&self) -> Result<()> {
         self.residency().map_or(Ok(()), |residency| residency.evict("the release", Chore::Release))

@@ -47,11 +47,11 @@ pub trait Resident: sealed::HasOwner {
 
     /// A handle with which another thread can cancel its calls. It keeps the [`Gpu`](crate::Gpu) open.
     fn canceller(&self) -> Canceller {
-        self.owner().canceller()
+        self.owner().canceller().clone()
     }
 
     /// What it is called in status, switches and errors. A model is named after its file and a
-    /// context after its model, with a number if that name is taken.
+    /// context after its model, with a number if that name is taken on the same GPU. A graph has its network's name.
     fn name(&self) -> String {
         self.owner().name()
     }

@@ -269,3 +269,40 @@ fn sim_the_two_hundredth_context_takes_about_as_much_work_as_the_twentieth() {
     let [early, late] = [10..20, 190..200].map(|range| contexts[range].iter().map(|(work, _)| *work).min().unwrap());
     assert!(late < 5 * early, "{late:?} against {early:?}");
 }
+
+#[test]
+fn cancelling_a_model_ends_the_reply_of_its_chat_on_any_device() {
+    for gpu in [support::gpu(), support::cpu()] {
+        let mut chat = Models { context: 256, ..Models::toys() }.load_chat(&gpu).unwrap();
+        let canceller = chat.context().model().canceller();
+        let mut reply = chat.reply("Hello").unwrap();
+        reply.step().unwrap().unwrap();
+        canceller.cancel();
+        assert_fails!(reply.text(), Error::Cancelled);
+        assert!(!chat.reply("Again").unwrap().text().unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_release_that_waits_for_a_long_call_holds_up_no_other() {
+    let gpu = support::gpu();
+    let [mut long, mut other] = [(); 2].map(|()| warm(&gpu, "llama-toy"));
+    thread::scope(|scope| {
+        let mut other = Some(&mut other);
+        let meanwhile = |_| {
+            if let Some(other) = other.take() {
+                scope.spawn(|| gpu.release().unwrap());
+                let steps = scope.spawn(|| {
+                    for _ in 0..20 {
+                        thread::sleep(Duration::from_millis(2));
+                        step(other).unwrap();
+                    }
+                });
+                wait_until(|| steps.is_finished());
+            }
+            ControlFlow::Continue(())
+        };
+        long.evaluate_with(&tokens(1), meanwhile).unwrap();
+    });
+    assert!(!gpu.status().awake);
+}

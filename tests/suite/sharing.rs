@@ -1,6 +1,6 @@
 //! Sharing the card with other programs, and telling models apart.
 
-use ggml_safe::{Context, GIB, Gpu, MIB, Resident};
+use ggml_safe::{Context, GIB, Gpu, Llama, MIB, Resident};
 
 use crate::support::card::Hog;
 use crate::support::{self, bits, builder, cpu, gpu, sized, synthetic, tokens, wait_until};
@@ -25,10 +25,14 @@ fn the_default_budget_leaves_headroom_and_follows_other_programs() {
     let (expected, roomy) = (run(&mut context), gpu.status().budget);
     assert!(roomy + GIB / 2 <= gpu.info().memory.total);
 
-    let hog = Hog::leaving(&gpu, 256 * MIB);
+    let mut hog = Hog::leaving(&gpu, 450 * MIB);
     wait_until(|| size(&context) == 0);
     assert!(run(&mut context) == expected, "a running call may take the headroom");
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    assert!(size(&context) > 0, "a short pause keeps it");
+    assert!(hog.grow(128 * MIB));
     wait_until(|| size(&context) == 0);
+    Llama::fit(&gpu, synthetic("llama-toy"), &Default::default(), &sized(64)).unwrap();
 
     drop(hog);
     wait_until(|| gpu.status().budget + 256 * MIB >= roomy);

@@ -24,12 +24,15 @@ impl Policy {
         if state.room.shortage_ends().is_some_and(|ends| now >= ends) {
             state.room.end_shortage();
         }
+        if state.room.lingering_ends().is_some_and(|ends| now >= ends) {
+            state.room.end_lingering();
+        }
         state.leases.count_arrivals(&state.table, |lease| state.seats.record_arrival(now, lease.asker.user));
         loop {
             admission::start_calls(state);
             admission::grant_leases(state, now);
             planner::start_moves(state, now);
-            if !jobs::advance(state) && !deadlock::resolve(state) && !jobs::release_if_idle(state, now) {
+            if !jobs::advance(state, now) && !deadlock::resolve(state) && !jobs::release_if_idle(state, now) {
                 break;
             }
         }
@@ -47,6 +50,8 @@ impl Policy {
         let times = [
             seats_matter.then(|| state.seats.deadline(now, &state.table)).flatten(),
             state.room.shortage_ends(),
+            state.room.lingering_ends(),
+            state.chores.iter().find_map(|(_, chore)| chore.job.deadline()),
             Some(state.device.host.stale_from()).filter(|&time| is_crowded && time > now),
             Some(state.trims_resume).filter(|&time| time > now),
             jobs::idle_release_time(state),

@@ -68,6 +68,11 @@ impl Policy {
         self.0.leases.poll(id, &self.0.table, Lease::awaited)
     }
 
+    /// Whether another caller has pages, so that this lease could yet have to give way.
+    pub fn has_company(&self, id: LeaseId) -> bool {
+        self.0.leases.get(id).is_some_and(|lease| self.0.leases.has_company(lease.asker.caller))
+    }
+
     /// Whether the chore has ended.
     pub fn poll_chore(&self, id: ChoreId) -> Poll<Result<(), Refusal>> {
         self.0.chores.poll(id)
@@ -80,10 +85,11 @@ impl Policy {
         self.0.room.check_host(table, table.bytes(pages, |_, page| is_new(page)))
     }
 
-    /// What `user` can have without crowding other programs, if all others that can be evicted are.
-    pub fn available_to(&self, user: OwnerId) -> u64 {
+    /// What `user` can have if all others that can be evicted are, with or without a shared device's headroom.
+    pub fn available_to(&self, user: OwnerId, takes_headroom: bool) -> u64 {
         let State { table, room, .. } = &self.0;
-        room.for_pages(room.budget()).saturating_sub(table.sum(Sum::Pinned) - table.family_sum(user, Sum::Pinned))
+        let budget = if takes_headroom { room.with_headroom() } else { room.budget() };
+        room.for_pages(budget).saturating_sub(table.sum(Sum::Pinned) - table.family_sum(user, Sum::Pinned))
     }
 
     /// The whole device.

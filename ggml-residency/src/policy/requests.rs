@@ -41,10 +41,21 @@ impl Policy {
         state.idle_since = if counts_as_work { Some(now) } else { state.idle_since };
     }
 
-    /// Refuses what `user`'s open calls are waiting for, and their turns and graphs from now on.
-    pub fn cancel_calls(&mut self, user: OwnerId) {
-        self.0.calls.cancel(user);
-        self.0.refuse_waiting(Refusal::Cancelled, |lease| lease.asker.user == user && lease.purpose.takes_a_turn());
+    /// Refuses what the open calls of an owner and its children are waiting for, and their turns and graphs from now on.
+    pub fn cancel_calls(&mut self, owner: OwnerId) {
+        let State { calls, table, .. } = &mut self.0;
+        calls.cancel(|user| table.uses(user, owner));
+        while let Some(id) =
+            self.0.first_waiting(|lease| lease.purpose.takes_a_turn() && self.0.table.uses(lease.asker.user, owner))
+        {
+            self.0.refuse(id, Refusal::Cancelled);
+        }
+    }
+
+    /// Whether the call's latest refusal was only because its pages did not fit beside an earlier
+    /// graph's. If it ends its leases and asks again, it runs alone.
+    pub fn take_gave_way(&mut self, id: CallId) -> bool {
+        self.0.calls.get_mut(id).is_some_and(|call| core::mem::take(&mut call.gave_way))
     }
 
     /// Asks for pages, each once and in the order in which they are needed.

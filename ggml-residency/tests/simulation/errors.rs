@@ -42,7 +42,6 @@ impl World {
                     needed > available && (is_too_large || matches!(wait, Wait::Chore(_, Chore::SetBudget(_)))),
                 )
             }
-            Refusal::GaveWay { .. } => ("GaveWay", !caller.excuses.gave_way),
             Refusal::DeviceFull => ("DeviceFull", device),
             Refusal::HostFull { .. } => {
                 let is_chore = matches!(wait, Wait::Chore(..)) && self.card.host_failures > 0;

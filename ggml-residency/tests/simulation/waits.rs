@@ -60,6 +60,9 @@ impl World {
             (Wait::Call(_), Ok(())) => self.callers[index].is_in_call = true,
             (Wait::Chore(id, chore), _) => {
                 self.policy.end_chore(id);
+                if let (Chore::SetBudget(bytes), Ok(())) = (chore, result) {
+                    self.check_new_budget(index, bytes);
+                }
                 if chore == Chore::SetBudget(self.budget.latest) && result.is_ok() && self.is_quiet() {
                     self.budget.enforced = self.budget.latest.max(self.card.pages + CONTEXT);
                 }
@@ -69,20 +72,33 @@ impl World {
         let Err(refusal) = result else {
             return;
         };
-        self.check_refusal(index, wait, refusal);
+        let gave_way = self.callers[index]
+            .call
+            .filter(|_| !matches!(wait, Wait::Chore(..)))
+            .is_some_and(|call| self.policy.take_gave_way(call));
+        if gave_way {
+            assert!(!std::mem::replace(&mut self.callers[index].excuses.gave_way, true), "a call gave way twice");
+            self.count("GaveWay");
+        } else {
+            self.check_refusal(index, wait, refusal);
+        }
         let caller = &mut self.callers[index];
         match wait {
             // The write goes to the host instead, and the library tries anyway.
             Wait::Lease(_, Purpose::Copy) | Wait::Chore(..) => {}
-            _ if matches!(refusal, Refusal::GaveWay { .. })
-                && !std::mem::replace(&mut caller.excuses.gave_way, true) =>
-            {
+            _ if gave_way => {
                 let rest = caller.steps.iter().position(|&step| step == Step::EndLeases).unwrap_or(0);
                 let again = [Step::EndLeases, Step::Graph(0), Step::Compute { is_whole: true }];
                 caller.steps = again.into_iter().chain(caller.steps.split_off(rest)).collect();
             }
             _ => caller.steps = [Step::EndLeases, Step::EndCall].into(),
         }
+    }
+
+    fn check_new_budget(&self, index: usize, bytes: u64) {
+        let has_pins = self.budget.has_seen_pins || self.settings.is_unified;
+        let is_kept = self.card.pages + CONTEXT <= bytes;
+        assert!(is_kept || has_pins || self.budget.set_by != index, "the budget was passed just after it was set");
     }
 
     /// Whether no lease could be from before the latest budget.

@@ -148,6 +148,7 @@ impl World {
                 }
             }
             Step::Pin => {
+                self.budget.has_seen_pins = true;
                 self.policy.set_pinned(self.now, model.owner, true);
                 self.callers[index].model = Some(Model { is_pinned: true, ..model });
             }
@@ -189,6 +190,7 @@ impl World {
     fn begin_chore(&mut self, index: usize, chore: Chore) -> Wait {
         let id = self.policy.begin_chore(identity(index), chore);
         if let (Chore::SetBudget(bytes), Poll::Pending) = (chore, self.policy.poll_chore(id)) {
+            self.budget.set_by = index;
             (self.budget.latest, self.budget.enforced, self.budget.is_shared) =
                 (bytes, self.budget.enforced.max(bytes), false);
         }

@@ -26,6 +26,8 @@ pub struct Budgets {
     /// The highest since the device was last known to keep to the latest.
     pub enforced: u64,
     pub is_shared: bool,
+    pub set_by: usize,
+    pub has_seen_pins: bool,
 }
 
 pub struct World {
@@ -78,7 +80,7 @@ impl World {
             card: Card { capacity, ..Card::default() },
             buffers: Buffers::default(),
             callers: (0..random.usize(1..=most_callers)).map(|_| Caller::new(&mut random)).collect(),
-            budget: Budgets { latest, enforced: latest, is_shared },
+            budget: Budgets { latest, enforced: latest, is_shared, set_by: 0, has_seen_pins: false },
             faults: if is_long { Faults::default() } else { Faults::random(&mut random) },
             busy_until: Time::ZERO,
             is_calm: false,
@@ -147,7 +149,13 @@ impl World {
     fn check_sharing(&mut self) {
         if self.budget.is_shared && self.settings.host_budget.is_none() && !self.settings.is_unified {
             self.card.others = self.card.free();
-            let until = self.now + Duration::from_millis(400);
+            // A model that needs the headroom keeps it for a while, unless the other program is seen to grow.
+            let until = self.now
+                + Duration::from_millis(if self.policy.summary().held > self.policy.summary().budget {
+                    5400
+                } else {
+                    400
+                });
             self.run_until(|world| world.now >= until || world.card.pages == 0 || world.card.free() >= HEADROOM);
             let pinned = |owner| {
                 self.callers

@@ -132,7 +132,7 @@ impl Chat {
                 text.len()
             )));
         }
-        let message = Message::new(Role::User, text);
+        let (message, cancellations) = (Message::new(Role::User, text), self.context.owner().canceller().count());
         let (dropped, prompt) = self.fitting_prompt(&message)?;
         // Each reply needs its own grammar state, and a repeated question its own draws.
         let seed = self.sampling.seed.map(|seed| seed.wrapping_add(self.messages.len() as u32));
@@ -160,7 +160,7 @@ impl Chat {
             dropped_messages: dropped,
             reasoning: String::new(),
         };
-        Ok(Reply { chat: self, info, sampler, stream: Stream::after(&prompt.text), latest: None })
+        Ok(Reply { chat: self, info, sampler, stream: Stream::after(&prompt.text), latest: None, cancellations })
     }
 
     /// The facts of the latest reply, once it has been dropped or read to its end.

@@ -2,7 +2,8 @@
 
 use super::Chat;
 use super::stream::Stream;
-use crate::{Result, Sampler, Token};
+use crate::resident::sealed::HasOwner;
+use crate::{Error, Result, Sampler, Token};
 
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -52,6 +53,8 @@ pub struct Reply<'a> {
     pub(super) stream: Stream,
     /// Chosen, and not yet evaluated: that can wait until its successor is wanted.
     pub(super) latest: Option<Token>,
+    /// The count of cancellations when it began.
+    pub(super) cancellations: u64,
 }
 
 impl Reply<'_> {
@@ -80,6 +83,9 @@ impl Reply<'_> {
 
     fn generate(&mut self) -> Result<String> {
         let context = &mut self.chat.context;
+        if context.owner().canceller().count() != self.cancellations {
+            return Err(Error::Cancelled);
+        }
         if self.chat.max_tokens.is_some_and(|most| self.info.tokens >= most) {
             return Ok(self.finish(Stop::MaxTokens));
         }

@@ -81,9 +81,14 @@ impl Llama {
     /// Chooses the GPU layers, context size and batch size that are `None`, so that the model with
     /// one context fits the whole budget: other models are evicted while it runs.
     ///
-    /// If memory is short and the size of the device's context is not known yet, this wakes the device to measure it.
+    /// It takes the default budget's headroom only if nothing fits otherwise. If memory is short and
+    /// the size of the device's context is not known yet, this wakes the device to measure it.
     pub fn fit(gpu: &Gpu, path: impl AsRef<Path>, model: &LlamaOptions, context: &ContextOptions) -> Result<Plan> {
-        let plan = Self::fit_as_known(gpu, path.as_ref(), model, context);
+        let attempt = || match Self::fit_within(gpu, false, path.as_ref(), model, context) {
+            Err(Error::OverBudget { .. }) => Self::fit_within(gpu, true, path.as_ref(), model, context),
+            plan => plan,
+        };
+        let plan = attempt();
         let is_best = |plan: &Plan| {
             let has_layers = plan.gpu_layers() == model.gpu_layers.unwrap_or(u32::MAX).min(plan.facts.layers());
             let has_size =
@@ -94,14 +99,20 @@ impl Llama {
             plan.as_ref().map_or_else(|error| matches!(error, Error::OverBudget { .. }), |plan| !is_best(plan));
         // An upper bound on the context would give a first run less than a second.
         match gpu.residency().filter(|residency| is_short && !residency.knows_context()).map(|_| gpu.wake()) {
-            Some(Ok(())) => Self::fit_as_known(gpu, path.as_ref(), model, context),
+            Some(Ok(())) => attempt(),
             _ => plan,
         }
     }
 
-    fn fit_as_known(gpu: &Gpu, path: &Path, model: &LlamaOptions, context: &ContextOptions) -> Result<Plan> {
+    fn fit_within(
+        gpu: &Gpu,
+        takes_headroom: bool,
+        path: &Path,
+        model: &LlamaOptions,
+        context: &ContextOptions,
+    ) -> Result<Plan> {
         let facts = ModelFacts::read(path)?;
-        let available = Owner::new(gpu, Name::exact(&name_for(path))).available();
+        let available = Owner::new(gpu, Name::exact(&name_for(path))).available(takes_headroom);
         let plan = |layers: u32, (size, batch): (u32, u32)| -> Result<Plan> {
             let model = LlamaOptions { gpu_layers: Some(if available.is_some() { layers } else { 0 }) };
             let context = ContextOptions { size: Some(size), batch: Some(batch), ..context.clone() };

@@ -1,5 +1,6 @@
 //! The owners of device memory, and their turns.
 
+mod canceller;
 mod owned;
 mod turn;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 
 use ggml_residency::{Chore, OwnerId, Priority};
 
+pub use canceller::Canceller;
 pub(crate) use owned::Owned;
 pub(crate) use turn::{Progress, Turn};
 
@@ -22,6 +24,7 @@ use crate::{Error, Gpu, Result};
 pub struct Owner {
     gpu: Gpu,
     id: OwnerId,
+    canceller: Canceller,
     /// On the CPU there are no books to keep it in.
     name: parking_lot::Mutex<String>,
 }
@@ -34,24 +37,25 @@ pub(crate) fn name_for(path: &Path) -> String {
 
 impl Owner {
     pub(crate) fn new(gpu: &Gpu, name: Name) -> Self {
-        Self::register(gpu, Profile { name, parent: None, has_call_state: false })
+        Self::register(gpu, None, Profile { name, parent: None, has_call_state: false })
     }
 
     /// For an owner whose state means nothing between its calls.
     #[cfg(feature = "whisper")]
     pub(crate) fn with_call_state(gpu: &Gpu, name: Name) -> Self {
-        Self::register(gpu, Profile { name, parent: None, has_call_state: true })
+        Self::register(gpu, None, Profile { name, parent: None, has_call_state: true })
     }
 
     /// An owner that uses this one's buffers too. It must be dropped first.
     pub(crate) fn child(&self, name: Name) -> Self {
-        Self::register(&self.gpu, Profile { name, parent: Some(self.id), has_call_state: false })
+        Self::register(&self.gpu, Some(&self.canceller), Profile { name, parent: Some(self.id), has_call_state: false })
     }
 
-    fn register(gpu: &Gpu, profile: Profile) -> Self {
+    fn register(gpu: &Gpu, parent: Option<&Canceller>, profile: Profile) -> Self {
         let name = profile.name.to_string().into();
         let id = gpu.residency().map(|residency| residency.with_books(|books| books.add_owner(profile)));
-        Self { gpu: gpu.clone(), id: id.unwrap_or_default(), name }
+        let id = id.unwrap_or_default();
+        Self { gpu: gpu.clone(), id, canceller: Canceller::new(gpu, id, parent), name }
     }
 
     pub(crate) fn gpu(&self) -> &Gpu {
@@ -100,6 +104,9 @@ impl Owner {
     }
 
     fn in_turn<T>(&self, role: Role, progress: Progress<'_>, call: impl FnOnce(&Turn<'_>) -> Result<T>) -> Result<T> {
+        let cancellations = self.canceller.count();
+        let progress =
+            &mut |done| if self.canceller.count() == cancellations { progress(done) } else { ControlFlow::Break(()) };
         self.reporting(Turn::begin(&self.gpu, self.id, role, progress)?, |turn| turn.wait().and_then(|()| call(turn)))
     }
 
@@ -111,7 +118,8 @@ impl Owner {
     fn reporting<T>(&self, turn: Turn<'_>, call: impl FnOnce(&Turn<'_>) -> T) -> T {
         let (result, switch) = (call(&turn), turn.call().and_then(Call::take_switch));
         drop(turn);
-        if let Some(switch) = switch {
+        // A second panic would abort the process.
+        if let Some(switch) = switch.filter(|_| !std::thread::panicking()) {
             self.gpu.report(&switch);
         }
         result
@@ -143,9 +151,9 @@ impl Owner {
 
     /// The budget, less the device's context and pinned others. `None` on the CPU.
     #[cfg(feature = "llama")]
-    pub(crate) fn available(&self) -> Option<u64> {
+    pub(crate) fn available(&self, takes_headroom: bool) -> Option<u64> {
         self.gpu.residency().map(Residency::survey);
-        self.with_books(|books| books.policy.available_to(self.id))
+        self.with_books(|books| books.policy.available_to(self.id, takes_headroom))
     }
 
     /// Call when loading is done, so that the first switch is as quick as the rest.
@@ -176,8 +184,8 @@ impl Owner {
         }
     }
 
-    pub(crate) fn canceller(&self) -> Canceller {
-        Canceller { gpu: self.gpu.clone(), id: self.id }
+    pub(crate) fn canceller(&self) -> &Canceller {
+        &self.canceller
     }
 
     pub(crate) fn footprint(&self) -> Footprint {
@@ -189,23 +197,6 @@ impl Drop for Owner {
     fn drop(&mut self) {
         if let Some(residency) = self.gpu.residency() {
             residency.tell(|books, _| books.remove_owner(self.id));
-        }
-    }
-}
-
-/// Cancels the calls of one model or context from another thread. See [`Resident::canceller`](crate::Resident::canceller).
-#[derive(Clone, Debug)]
-pub struct Canceller {
-    gpu: Gpu,
-    id: OwnerId,
-}
-
-impl Canceller {
-    /// Makes the calls that have begun return [`Error::Cancelled`]: at once if they are waiting for
-    /// the device, and otherwise at their next graph. Later calls are not affected.
-    pub fn cancel(&self) {
-        if let Some(residency) = self.gpu.residency() {
-            residency.tell(|books, _| books.policy.cancel_calls(self.id));
         }
     }
 }

@@ -69,7 +69,8 @@ impl<'a> Turn<'a> {
             };
             let gave_way = call.take_gave_way();
             match result {
-                Err(Error::OverBudget { .. }) if gave_way => {}
+                Err(Error::OverBudget { .. } | Error::OutOfDeviceMemory { .. } | Error::OutOfHostMemory { .. })
+                    if gave_way => {}
                 Err(Error::OutOfDeviceMemory { .. }) if may_evict && call.evict_others() => may_evict = false,
                 result => return result.and_then(|value| writes.map(|()| value)),
             }

@@ -135,14 +135,18 @@ impl<'a> Call<'a> {
 
     /// Brings what the owner keeps onto the device, and pins it there if `pins`.
     pub fn restore(&self, pins: bool) -> Result<()> {
-        let lease = self.residency.lease(Some(self.frame.call), Purpose::Restore, |_| Vec::new());
-        let restored = Frame::timed(Some(&self.frame), || lease.wait_until_ready());
-        if restored.is_err() {
-            lease.undo();
-        } else if pins {
-            self.residency.tell(|books, now| books.policy.set_pinned(now, self.frame.owner, true));
+        loop {
+            let lease = self.residency.lease(Some(self.frame.call), Purpose::Restore, |_| Vec::new());
+            let restored = Frame::timed(Some(&self.frame), || lease.wait_until_ready());
+            if restored.is_err() {
+                lease.undo();
+            } else if pins {
+                self.residency.tell(|books, now| books.policy.set_pinned(now, self.frame.owner, true));
+            }
+            if restored.is_ok() || !self.take_gave_way() {
+                return self.explained(restored);
+            }
         }
-        self.explained(restored)
     }
 
     /// Call after allocating: fails unless the weights and state fit, and starts making room for them.
@@ -167,7 +171,8 @@ impl<'a> Call<'a> {
 
     /// Forgets the latest failure, and returns whether it was only that another graph needed the room.
     pub fn take_gave_way(&self) -> bool {
-        matches!(self.frame.refusal.take(), Some(Refusal::GaveWay { .. }))
+        self.frame.refusal.take();
+        self.residency.with_books(|books| books.policy.take_gave_way(self.frame.call))
     }
 
     /// Evicts everyone else, and returns whether that freed anything.

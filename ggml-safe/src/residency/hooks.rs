@@ -8,6 +8,7 @@ use ggml_sys as sys;
 
 use super::calls::{self, Frame, Role};
 use super::pager::RawBuffer;
+use super::requests::Lease;
 use super::{Books, Residency};
 use crate::native;
 
@@ -67,7 +68,7 @@ unsafe extern "C" fn admit(data: *mut c_void, buffer: sys::ggml_backend_buffer_t
         let buffer = RawBuffer::of(buffer);
         // SAFETY: ggml has just created the buffer.
         let needed = unsafe { buffer.size() };
-        let available = residency.with_books(|books| books.policy.available_to(user(books, frame)));
+        let available = residency.with_books(|books| books.policy.available_to(user(books, frame), true));
         // One above the budget can still do, since graphs use a part of a compute buffer.
         if needed > available
             && frame.is_none_or(|frame| frame.role != Role::DryRun)
@@ -163,27 +164,46 @@ unsafe extern "C" fn require(
         {
             return status(frame, Err(refusal));
         }
-        let lease = residency.lease(frame.map(|frame| frame.call), purpose, |books| {
+        let result = Frame::timed(frame, || obtain(residency, frame, purpose, uses)).map(|lease| {
+            if purpose == Purpose::Graph {
+                RUNNING_GRAPH.set(Some(lease.id));
+            }
+            *pending = !lease.keep_until_retired(backend.expose_provenance());
+        });
+        // A copy that is refused is done another way, so that is no reason for a later failure.
+        status(frame.filter(|_| purpose != Purpose::Copy), result)
+    };
+    // SAFETY: ggml passes the data back.
+    unsafe { hook(data, sys::GGML_STATUS_FAILED, body) }
+}
+
+/// Returns once the backend may go on. Only a graph can start before its last page has arrived.
+fn obtain<'a>(
+    residency: &'a Residency,
+    frame: Option<&Frame>,
+    purpose: Purpose,
+    uses: &[sys::ggml_backend_page_use],
+) -> Result<Lease<'a>, Refusal> {
+    let call = frame.map(|frame| frame.call);
+    loop {
+        let lease = residency.lease(call, purpose, |books| {
             let pages = books.pages(uses);
             if let Some(page) = pages.first().filter(|_| purpose == Purpose::Growth) {
                 books.policy.set_kind(page.buffer, Kind::Pool);
             }
             pages
         });
-        // Only a graph can start before its last page has arrived.
-        let wait = || if purpose == Purpose::Graph { lease.wait_until_granted(None) } else { lease.wait_until_ready() };
-        let result = Frame::timed(frame, wait);
-        if result.is_ok() {
-            if purpose == Purpose::Graph {
-                RUNNING_GRAPH.set(Some(lease.id));
-            }
-            *pending = !lease.keep_until_retired(backend.expose_provenance());
+        if purpose != Purpose::Graph {
+            return lease.wait_until_ready().map(|()| lease);
         }
-        // A copy that is refused is done another way, so that is no reason for a later failure.
-        status(frame.filter(|_| purpose != Purpose::Copy), result)
-    };
-    // SAFETY: ggml passes the data back.
-    unsafe { hook(data, sys::GGML_STATUS_FAILED, body) }
+        lease.wait_until_granted(None)?;
+        // Beside another graph it may yet have to give way, which is harmless only before it starts.
+        let has_company = residency.with_books(|books| books.policy.has_company(lease.id));
+        match if has_company { lease.wait_until_ready() } else { Ok(()) } {
+            Err(_) if call.is_some_and(|call| residency.with_books(|books| books.policy.take_gave_way(call))) => {}
+            result => return result.map(|()| lease),
+        }
+    }
 }
 
 /// Fails if the graph would read what a dropped write should have put there.

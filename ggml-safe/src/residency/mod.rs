@@ -191,9 +191,7 @@ impl Residency {
     fn explain(&self, what: &str, refusal: Refusal) -> Error {
         let device = self.device.name();
         match refusal {
-            Refusal::OverBudget { needed, available } | Refusal::GaveWay { needed, available } => {
-                Error::OverBudget { what: what.to_owned(), needed, available }
-            }
+            Refusal::OverBudget { needed, available } => Error::OverBudget { what: what.to_owned(), needed, available },
             Refusal::DeviceFull | Refusal::Busy => self.device.out_of_memory(),
             Refusal::HostFull { needed, available } => Error::OutOfHostMemory { needed, available },
             Refusal::InUse => Error::Engine(format!("{device} is still in use through ggml-sys")),

@@ -3,6 +3,8 @@
 use ggml_residency::{Contents, MoveFailure, Step};
 use ggml_sys as sys;
 
+use crate::native;
+
 /// A paged buffer, by its address. Every method needs it to be alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RawBuffer(usize);
@@ -62,22 +64,23 @@ impl RawBuffer {
     pub unsafe fn perform(self, step: Step, page: usize) -> Result<(), MoveFailure> {
         let buffer = self.as_ptr();
         // SAFETY: the caller's promise.
-        let status = unsafe {
+        let status = native::call(|| unsafe {
             let size = sys::ggml_backend_buffer_page_size(buffer);
             match step {
-                Step::Restore => sys::ggml_backend_buffer_restore(buffer, page * size, size),
-                Step::Snapshot => sys::ggml_backend_buffer_snapshot(buffer, page * size, size),
-                Step::Evict => sys::ggml_backend_buffer_evict(buffer, page * size, size),
+                Step::Restore => sys::try_ggml_backend_buffer_restore(buffer, page * size, size),
+                Step::Snapshot => sys::try_ggml_backend_buffer_snapshot(buffer, page * size, size),
+                Step::Evict => sys::try_ggml_backend_buffer_evict(buffer, page * size, size),
                 Step::Discard => {
                     sys::ggml_backend_buffer_discard(buffer, page * size, size);
                     sys::GGML_STATUS_SUCCESS
                 }
             }
-        };
+        });
         match status {
-            sys::GGML_STATUS_SUCCESS => Ok(()),
-            sys::GGML_STATUS_ALLOC_FAILED => Err(MoveFailure::NoMemory),
-            _ => Err(MoveFailure::Driver),
+            Ok(sys::GGML_STATUS_SUCCESS) => Ok(()),
+            // C++ throws when it has no RAM, and leaves the page as it was.
+            Ok(sys::GGML_STATUS_ALLOC_FAILED) | Err(_) => Err(MoveFailure::NoMemory),
+            Ok(_) => Err(MoveFailure::Driver),
         }
     }
 

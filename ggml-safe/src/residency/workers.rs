@@ -122,7 +122,6 @@ fn perform(residency: &Residency, books: &mut Locked<'_>, action: Action) -> Out
 
 fn move_page(books: &mut Locked<'_>, what @ Move { step, page }: Move) -> Outcome {
     let (buffer, started) = (books.buffer(page.buffer), Instant::now());
-    native::forget_errors();
     let result = Locked::unlocked(books, || {
         // SAFETY: freeing a buffer waits for its moves. The policy moves only pages that no backend
         // is using, and a later lease waits until they have arrived.

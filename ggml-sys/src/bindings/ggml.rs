@@ -3535,5 +3535,20 @@ unsafe extern "C" {
         backend: ggml_backend_t,
         graph: *mut ggml_cgraph,
     ) -> ggml_status;
+    pub fn try_ggml_backend_buffer_snapshot(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn try_ggml_backend_buffer_evict(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn try_ggml_backend_buffer_restore(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
     pub fn ggml_sys_freeze_graph(graph: *mut ggml_cgraph);
 }
