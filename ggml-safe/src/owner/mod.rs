@@ -5,7 +5,6 @@ mod owned;
 mod turn;
 
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use ggml_residency::{Chore, OwnerId, Priority};
 
@@ -13,7 +12,7 @@ pub use canceller::Canceller;
 pub(crate) use owned::Owned;
 pub(crate) use turn::{Progress, Turn};
 
-use crate::residency::{Books, Call, Name, Profile, Residency, Role};
+use crate::residency::{Books, Call, Name, Profile, Role};
 use crate::status::Footprint;
 use crate::{Error, Gpu, Result};
 
@@ -31,7 +30,7 @@ pub struct Owner {
 
 /// What a model is called: its file's name, without the extension.
 #[cfg(any(feature = "llama", feature = "whisper"))]
-pub(crate) fn name_for(path: &Path) -> String {
+pub(crate) fn name_for(path: &std::path::Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -152,7 +151,7 @@ impl Owner {
     /// The budget, less the device's context and pinned others. `None` on the CPU.
     #[cfg(feature = "llama")]
     pub(crate) fn available(&self, takes_headroom: bool) -> Option<u64> {
-        self.gpu.residency().map(Residency::survey);
+        self.gpu.residency()?.survey();
         self.with_books(|books| books.policy.available_to(self.id, takes_headroom))
     }
 

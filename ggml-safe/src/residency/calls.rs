@@ -22,7 +22,6 @@ pub enum Role {
     /// Creates its owner's engine objects.
     Load,
     /// The same, only to learn their sizes. Nothing becomes resident.
-    #[cfg_attr(not(any(feature = "llama", feature = "whisper")), expect(dead_code))]
     DryRun,
     /// Runs graphs, with this priority unless its owner has one.
     Compute(Priority),
