@@ -1,4 +1,4 @@
-"""Draws docs/overhead.svg from the JSON of `compare.py switching`. It needs matplotlib.
+"""Draws overhead against budget from the JSON of `compare.py switching`. It needs matplotlib.
 
 usage: chart.py FIGURES.json OUTPUT.svg
 """

@@ -41,7 +41,7 @@ compile_llama() {
     make -C "$copy/build/ggml" --jobs "$(nproc)" > /dev/null
 
     mapfile -t sources < <(grep '^src/.*\.cpp$' <<< "$changed")
-    [ ${#sources[@]} = 0 ] || (cd "$llama" && c++ -std=c++17 -fsyntax-only -Iinclude -Isrc -Iggml/include -Iggml/src "${sources[@]}")
+    [ ${#sources[@]} = 0 ] || (cd "$llama" && c++ -std=c++17 -fsyntax-only -I"$copy/build/src" -Iinclude -Isrc -Iggml/include -Iggml/src "${sources[@]}")
     mapfile -t sources < <(grep '\.cu$' <<< "$changed")
     [ ${#sources[@]} = 0 ] || [ $# = 0 ] || scripts/check-cuda.sh "$1" 90 "$llama" "${sources[@]}"
 }
