@@ -64,6 +64,13 @@ fn enqueue(state: &mut State, now: Time, id: LeaseId) {
         state.history.record_need(&mut state.table, &lease.pages);
     }
     if lease.purpose != Purpose::Growth && !state.leases.is_holding(lease.asker.caller) {
+        if let Some(call) = lease.call.and_then(|id| state.calls.get_mut(id))
+            && lease.purpose == Purpose::Turn
+            && !call.has_run_graph
+            && !core::mem::replace(&mut call.is_dormant, true)
+        {
+            state.table.close_call(call.user);
+        }
         return state.seats.enqueue(id, lease.asker);
     }
     match check_alone(&state.table, lease.asker.user, &lease.pages, state.room.most()) {
@@ -77,6 +84,10 @@ fn try_grant(state: &mut State, now: Time, id: LeaseId) -> bool {
     let (table, Some(lease)) = (&state.table, state.leases.get(id)) else {
         return false;
     };
+    // A discard that is under way would erase what the call writes.
+    if state.moves.is_discarding(lease.asker.user) {
+        return false;
+    }
     // With room for everything there is nothing to count.
     let is_roomy = table.sum(Sum::All) <= state.limit();
     if !is_roomy && let Err(refusal) = check_alone(table, lease.asker.user, &lease.pages, state.room.most()) {
@@ -121,6 +132,11 @@ fn grant(state: &mut State, now: Time, id: LeaseId) {
         return;
     };
     let user = asker.user;
+    if let Some(call) = call.and_then(|id| calls.get_mut(id))
+        && core::mem::take(&mut call.is_dormant)
+    {
+        table.open_call(call.user);
+    }
     if purpose != Purpose::Copy {
         seats.serve(now, id, user);
     }

@@ -43,6 +43,8 @@ pub struct Call {
     /// Its latest refusal was only for the sake of an earlier graph.
     pub gave_way: bool,
     pub has_run_graph: bool,
+    /// It is waiting for its turn and has computed nothing, so its scratch may be dropped as if it had not begun.
+    pub is_dormant: bool,
 }
 
 #[derive(Debug, Default)]
@@ -55,9 +57,19 @@ pub struct Calls {
 impl Calls {
     pub fn begin(&mut self, caller: Caller, user: OwnerId, priority: Priority) -> CallId {
         let serial = self.take_serial();
-        let (has_started, is_cancelled, runs_alone, gave_way, has_run_graph) = Default::default();
-        let call =
-            Call { caller, user, priority, serial, has_started, is_cancelled, runs_alone, gave_way, has_run_graph };
+        let (has_started, is_cancelled, runs_alone, gave_way, has_run_graph, is_dormant) = Default::default();
+        let call = Call {
+            caller,
+            user,
+            priority,
+            serial,
+            has_started,
+            is_cancelled,
+            runs_alone,
+            gave_way,
+            has_run_graph,
+            is_dormant,
+        };
         let id = self.calls.insert(call);
         self.waiting.push(id);
         id

@@ -133,6 +133,22 @@ fn the_scratch_of_an_open_call_is_saved_and_not_dropped() {
 }
 
 #[test]
+fn the_scratch_of_a_call_that_waits_for_its_first_turn_is_dropped() {
+    let mut bench = Bench::new(settings(1));
+    let ((first, [scratch]), (second, [other])) =
+        (bench.model([(Kind::Compute, 1)]), bench.model([(Kind::Weights, 1)]));
+    bench.call(first, &[&scratch]);
+    for (caller, user, priority, purpose, pages) in
+        [(1, second, Priority::Urgent, Purpose::Graph, other), (0, first, Priority::Normal, Purpose::Turn, Vec::new())]
+    {
+        let call = bench.policy.begin_call(Caller(caller), user, priority);
+        bench.policy.begin_lease(Caller(caller), Some(call), purpose, pages);
+    }
+    bench.settle();
+    assert_eq!(pages_with(Step::Discard, &bench.moves), scratch);
+}
+
+#[test]
 fn a_rotation_of_three_beats_least_recently_used() {
     let mut bench = Bench::new(settings(20));
     let models = [(); 3].map(|()| bench.model([(Kind::Weights, 10)]));

@@ -52,9 +52,9 @@ impl Policy {
     /// Whether a [turn](crate::Purpose::Turn) lease would be granted at once and would change nothing.
     pub fn has_turn(&self, id: CallId) -> bool {
         let State { calls, seats, table, .. } = &self.0;
-        calls.get(id).is_some_and(|&Call { caller, user, priority, runs_alone, is_cancelled, .. }| {
+        calls.get(id).is_some_and(|&Call { caller, user, priority, runs_alone, is_cancelled, is_dormant, .. }| {
             let is_seated = seats.is_undisputed(Asker { user, caller, priority, runs_alone });
-            is_seated && !is_cancelled && table.family_sum(user, Sum::Missing) == 0
+            is_seated && !is_cancelled && !is_dormant && table.family_sum(user, Sum::Missing) == 0
         })
     }
 

@@ -30,7 +30,9 @@ impl Policy {
         let Some(call) = state.calls.end(id) else {
             return;
         };
-        state.table.close_call(call.user);
+        if !call.is_dormant {
+            state.table.close_call(call.user);
+        }
         state.seats.touch(now, call.user);
         if call.has_run_graph {
             state.history.record_call_end(call.user);
