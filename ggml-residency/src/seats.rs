@@ -187,26 +187,29 @@ impl Seats {
         while !fit(table, limit, self.seats.iter().map(|seat| seat.holder)) {
             self.seats.pop();
         }
-        self.spend_patience(now, highest);
+        self.spend_patience(now);
         self.fill(now, table, limit, highest);
+
+        // Only time in which a higher priority really runs counts. Otherwise enough waiters of a
+        // low priority would always be owed a slice, and keep a higher one from running at all.
+        let running = self.seats.iter().map(|seat| seat.holder.priority).max();
+        for waiter in self.queue.iter_mut().filter(|waiter| !waiter.is_owed) {
+            let has_seat = self.seats.iter().any(|seat| seat.holder.user == waiter.asker.user);
+            waiter.yielding_since = (!has_seat && Some(waiter.asker.priority) < running).then_some(now);
+        }
     }
 
-    fn spend_patience(&mut self, now: Time, highest: Priority) {
+    fn spend_patience(&mut self, now: Time) {
         for index in 0..self.queue.len() {
-            let has_seat = self.is_seated(self.queue[index].asker.user);
             let waiter = &mut self.queue[index];
-            if let Some(since) = waiter.yielding_since.take() {
-                waiter.patience = waiter.patience.saturating_sub(now.saturating_sub(since));
-            }
-            if waiter.is_owed || has_seat || waiter.asker.priority == highest {
+            let Some(since) = waiter.yielding_since.take() else {
                 continue;
-            }
+            };
+            waiter.patience = waiter.patience.saturating_sub(now.saturating_sub(since));
             if waiter.patience.is_zero() {
                 // It moves towards the front, so the waiters after `index` keep their positions.
                 let waiter = self.queue.remove(index);
                 self.insert(Waiter { is_owed: true, ..waiter });
-            } else {
-                waiter.yielding_since = Some(now);
             }
         }
     }

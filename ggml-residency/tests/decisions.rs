@@ -222,6 +222,14 @@ fn a_lower_priority_gets_one_slice_in_five_and_takes_none_from_others_if_it_fits
 }
 
 #[test]
+fn many_background_callers_do_not_starve_a_normal_one() {
+    let mut priorities = [Priority::Background; 7];
+    priorities[0] = Priority::Normal;
+    let graphs = Bench::new(settings(4)).compete(4, priorities, 5000);
+    assert!(graphs[0] >= 1900 && graphs[1..].iter().all(|&count| count >= 400), "{graphs:?}");
+}
+
+#[test]
 fn urgent_work_starts_when_the_running_graph_ends() {
     let mut bench = Bench::new(settings(4));
     let leases = [Priority::Normal, Priority::Urgent].map(|priority| {
