@@ -31,7 +31,7 @@ pub fn grant_leases(state: &mut State, now: Time) {
     if needs_device && !is_releasing {
         state.device.wake(&state.room);
     }
-    // Only once the context has been measured is it known what fits.
+    // What fits depends on the context's size, which is measured when the device wakes.
     let is_open = state.device.power() == Power::Awake && !is_releasing;
 
     while let Some(id) =
@@ -43,7 +43,7 @@ pub fn grant_leases(state: &mut State, now: Time) {
     seats.update(now, table, room.comfortable(), |user| {
         leases.granted().any(|(_, lease)| lease.asker.user == user && !lease.pages.is_empty())
     });
-    while let Some((id, _)) = state.seats.next_to_serve()
+    while let Some(id) = state.seats.next_to_serve()
         && try_grant(state, now, id)
     {}
 

@@ -17,7 +17,7 @@ pub fn resolve(state: &mut State) -> bool {
     if state.device.power() != Power::Awake || !state.is_still() {
         return false;
     }
-    // Its thread may be one that the holder of the room is waiting for, in a way that we cannot see.
+    // A copy must not wait: a thread that holds pages may be waiting for it, as a graph waits for an upload.
     if let Some(copy) = state.first_waiting(|lease| lease.is_granted() && lease.purpose == Purpose::Copy) {
         state.refuse(copy, Refusal::Busy);
         return true;
@@ -37,7 +37,7 @@ pub fn resolve(state: &mut State) -> bool {
     let Some(lease) = state.leases.get_mut(id) else {
         return false;
     };
-    // Nobody fails for a shortage that was seen before its own lease.
+    // An earlier shortage may be over, so each lease tries once more before it fails.
     if state.room.shortage_ends().is_some() && !core::mem::replace(&mut lease.has_retried_device, true) {
         state.room.end_shortage();
     } else if lacks_host && !core::mem::replace(&mut lease.has_retried_host, true) {
@@ -53,7 +53,7 @@ pub fn resolve(state: &mut State) -> bool {
 
 fn explain(state: &State, lease: &Lease) -> Refusal {
     let table = &state.table;
-    let others_pinned = table.sum(Sum::Pinned) - table.family_sum(lease.asker.user, Sum::Pinned);
+    let others_pinned = table.pinned_by_others(lease.asker.user);
     let needed = table.sum(Sum::Fixed) - others_pinned;
     let available = state.room.most().saturating_sub(others_pinned);
     if table.sum(Sum::Fixed) <= most_for(state, lease) {

@@ -86,7 +86,7 @@ impl Fetches {
     /// Strikes off the pages that are there or on their way.
     pub fn update(&mut self, table: &Table) {
         self.list.retain_mut(|fetch| {
-            let is_done = |id: &mut PageId| !matches!(table.place(*id), Some(Place::Absent | Place::Leaving));
+            let is_done = |id: &mut PageId| table.place(*id).is_none_or(Place::is_staying);
             while fetch.pages.pop_front_if(is_done).is_some() {}
             !fetch.pages.is_empty()
         });

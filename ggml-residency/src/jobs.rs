@@ -214,7 +214,7 @@ fn end_of_trim(state: &State, caller: Option<Caller>) -> Option<Result<(), Refus
     if excess == 0 {
         return Some(Ok(()));
     }
-    // Those who hold pages will let go of them, unless they are waiting for this caller's.
+    // Other callers will end their leases, unless they are waiting for pages that this caller holds.
     let is_holding = caller.is_some_and(|caller| state.leases.is_holding(caller));
     let may_get_room = if is_holding { state.has_running_holder() } else { state.leases.holders().next().is_some() };
     let is_hopeless = state.is_still() && !may_get_room;

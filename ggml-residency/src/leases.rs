@@ -28,7 +28,7 @@ pub enum Purpose {
     Growth,
     /// A read or write, which is refused rather than made to wait for others.
     Copy,
-    /// As a graph, on all that the user and its parent keep between calls. Its pages are chosen for it.
+    /// Waits as a graph does, for the weights and state of the user and its parent. The policy lists the pages.
     Restore,
 }
 
@@ -38,23 +38,14 @@ impl Purpose {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    New,
-    Queued,
-    /// Under a budget of this many bytes, which it may go on using if the budget shrinks.
-    Granted {
-        budget: u64,
-    },
-}
-
 #[derive(Debug)]
 pub struct Lease {
     pub asker: Asker,
     pub call: Option<CallId>,
     pub purpose: Purpose,
     pub pages: Vec<PageId>,
-    pub stage: Stage,
+    /// The budget when it was granted, which it may go on using if the budget shrinks.
+    pub granted_under: Option<u64>,
     pub refusal: Option<Refusal>,
     /// Those of a restore's pages that were absent when it was granted.
     pub were_absent: Vec<PageId>,
@@ -66,13 +57,23 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(asker: Asker, call: Option<CallId>, purpose: Purpose, pages: Vec<PageId>) -> Self {
-        let (refusal, were_absent, has_retried_device, has_retried_host, arrived) = Default::default();
-        let stage = Stage::New;
-        Self { asker, call, purpose, pages, stage, refusal, were_absent, has_retried_device, has_retried_host, arrived }
+        let (granted_under, refusal, were_absent, has_retried_device, has_retried_host, arrived) = Default::default();
+        Self {
+            asker,
+            call,
+            purpose,
+            pages,
+            granted_under,
+            refusal,
+            were_absent,
+            has_retried_device,
+            has_retried_host,
+            arrived,
+        }
     }
 
     pub fn is_granted(&self) -> bool {
-        matches!(self.stage, Stage::Granted { .. })
+        self.granted_under.is_some()
     }
 
     /// Whether its caller cannot go on yet.
@@ -87,10 +88,7 @@ impl Lease {
 
     /// What granting it would add to the pages that cannot leave.
     pub fn added_bytes(&self, table: &Table) -> u64 {
-        let is_pinned =
-            |buffer, page: &Page| table.is_pinned(buffer) && !matches!(page.place, Place::Absent | Place::Leaving);
-        let pages = self.pages.iter().filter_map(|&id| table.page(id));
-        pages.filter(|&(buffer, page)| page.leases == 0 && !is_pinned(buffer, page)).map(|(_, page)| page.size).sum()
+        table.bytes(&self.pages, |buffer, page| page.leases == 0 && !table.is_kept_by_pin(buffer, page))
     }
 
     fn count_arrivals(&mut self, table: &Table) {
@@ -105,10 +103,9 @@ fn has_arrived(table: &Table, id: PageId) -> bool {
 
 /// Fails if `user` could not have these pages even with the device to itself.
 pub fn check_alone(table: &Table, user: OwnerId, pages: &[PageId], most: u64) -> Result<(), Refusal> {
-    let own_pinned = table.family_sum(user, Sum::Pinned);
-    let unpinned = table
-        .bytes(pages, |buffer, page| !table.is_pinned(buffer) || matches!(page.place, Place::Absent | Place::Leaving));
-    let (needed, available) = (unpinned + own_pinned, most.saturating_sub(table.sum(Sum::Pinned) - own_pinned));
+    let unpinned = table.bytes(pages, |buffer, page| !table.is_kept_by_pin(buffer, page));
+    let needed = unpinned + table.family_sum(user, Sum::Pinned);
+    let available = most.saturating_sub(table.pinned_by_others(user));
     if unpinned > 0 && needed > available { Err(Refusal::OverBudget { needed, available }) } else { Ok(()) }
 }
 
@@ -136,11 +133,9 @@ impl Leases {
         self.leases.get_mut(id)
     }
 
-    /// Takes the oldest new lease that `is_ready` accepts. It counts as queued from then on.
+    /// Takes the oldest new lease that `is_ready` accepts.
     pub fn take_new(&mut self, is_ready: impl Fn(&Lease) -> bool) -> Option<LeaseId> {
-        let id = self.new.remove(self.new.iter().position(|&id| is_ready(&self.leases[id]))?);
-        self.leases[id].stage = Stage::Queued;
-        Some(id)
+        Some(self.new.remove(self.new.iter().position(|&id| is_ready(&self.leases[id]))?))
     }
 
     pub fn grant(&mut self, id: LeaseId, table: &mut Table, budget: u64, mut mark: impl FnMut(&mut Page)) {
@@ -154,7 +149,7 @@ impl Leases {
         if lease.purpose == Purpose::Restore {
             lease.were_absent = lease.pages.iter().copied().filter(|&id| !has_arrived(table, id)).collect();
         }
-        lease.stage = Stage::Granted { budget };
+        lease.granted_under = Some(budget);
         lease.count_arrivals(table);
         self.granted.push(id);
     }

@@ -65,6 +65,11 @@ pub enum Place {
 }
 
 impl Place {
+    /// Whether it will hold device memory once any move under way has ended.
+    pub fn is_staying(self) -> bool {
+        !matches!(self, Self::Absent | Self::Leaving)
+    }
+
     pub fn is_moving(self) -> bool {
         !matches!(self, Self::Absent | Self::Resident)
     }

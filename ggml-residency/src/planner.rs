@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use crate::Time;
 use crate::chores::Job;
 use crate::device::{Action, Power};
-use crate::leases::{Lease, Stage};
+use crate::leases::Lease;
 use crate::moves::{Flight, Move, Reason, Step};
 use crate::page::{OwnerId, PageId, Place};
 use crate::state::State;
@@ -87,13 +87,13 @@ fn demand(state: &State, now: Time) -> Option<Plan> {
 
 /// What pages may take so that a granted lease can run.
 pub fn most_for(state: &State, lease: &Lease) -> u64 {
-    let budget = if let Stage::Granted { budget } = lease.stage { budget } else { 0 };
+    let budget = lease.granted_under.unwrap_or(0);
     state.room.despite_shortage(state.room.for_pages(budget.max(state.room.ceiling())))
 }
 
 fn fetch(state: &State, now: Time) -> Option<Plan> {
     // Whatever room there is belongs to the leases that wait.
-    let is_lacking = |&id: &PageId| matches!(state.table.place(id), Some(Place::Absent | Place::Leaving));
+    let is_lacking = |&id: &PageId| state.table.place(id).is_some_and(|place| !place.is_staying());
     if state.leases.fetching().any(|(_, lease)| lease.awaited().iter().any(is_lacking)) {
         return None;
     }

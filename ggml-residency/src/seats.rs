@@ -165,9 +165,9 @@ impl Seats {
     }
 
     /// The first waiter that has a seat, and so waits only for earlier leases to end.
-    pub fn next_to_serve(&self) -> Option<(LeaseId, Asker)> {
+    pub fn next_to_serve(&self) -> Option<LeaseId> {
         let waiter = self.queue.iter().find(|waiter| self.is_seated(waiter.asker.user))?;
-        Some((waiter.lease, waiter.asker))
+        Some(waiter.lease)
     }
 
     /// Takes seats away and gives them out. Those that remain fit within `limit` together.

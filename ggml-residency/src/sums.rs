@@ -48,7 +48,7 @@ pub struct Sums([u64; COUNT]);
 impl Sums {
     pub fn of_page(buffer: &Buffer, page: &Page, is_pinned: bool) -> Self {
         let (is_open, is_kept) = (!buffer.is_closed, !buffer.kind.is_scratch());
-        let is_staying = is_open && !matches!(page.place, Place::Absent | Place::Leaving);
+        let is_staying = is_open && page.place.is_staying();
         let is_charged = page.place != Place::Absent;
         let is_fixed = is_open && page.leases > 0 || is_staying && is_pinned;
         let memberships = [

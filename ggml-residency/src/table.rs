@@ -230,6 +230,16 @@ impl Table {
         self.owners[buffer.owner].pins > 0 || self.is_unified && !self.is_disposable(buffer)
     }
 
+    /// Whether the page counts in `Sum::Pinned`.
+    pub fn is_kept_by_pin(&self, buffer: &Buffer, page: &Page) -> bool {
+        self.is_pinned(buffer) && page.place.is_staying()
+    }
+
+    /// The pinned bytes that are not `user`'s or its parent's.
+    pub fn pinned_by_others(&self, user: OwnerId) -> u64 {
+        self.sum(Sum::Pinned) - self.family_sum(user, Sum::Pinned)
+    }
+
     /// The RAM that evicting a page would newly take.
     pub fn host_cost(&self, buffer: &Buffer, page: &Page) -> u64 {
         if page.contents.is_dirty && !page.contents.has_host && !self.is_disposable(buffer) { page.size } else { 0 }

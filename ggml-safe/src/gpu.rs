@@ -19,7 +19,7 @@ const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 
 const SIM_ALLOWANCES: Allowances =
     Allowances { context: ggml_sys::GGML_SIM_CONTEXT_SIZE as u64, first_use: 0, margin: 0 };
 
-/// What the default budget leaves free. A desktop's needs grow with its screens, and so do cards.
+/// What the default budget leaves free. Larger cards tend to drive larger desktops, which need more.
 fn headroom(total: u64) -> u64 {
     (total / 8).clamp(GIB / 2, GIB)
 }
@@ -81,7 +81,7 @@ impl Gpu {
             .map_or(Ok(()), |residency| residency.evict("the context with any pinned models", Chore::SetBudget(bytes)))
     }
 
-    /// Why a budget of `bytes` would not do on this device what one expects, if it would not.
+    /// Explains why a budget of `bytes` cannot apply on this device, or returns `None` if it can.
     /// Setting such a budget logs this as a warning.
     pub fn budget_caveat(&self, bytes: u64) -> Option<String> {
         let (info, budget) = (self.info(), Bytes(bytes));
@@ -106,7 +106,9 @@ impl Gpu {
     }
 
     fn warn_of(&self, budget: u64) {
-        self.budget_caveat(budget).inspect(|caveat| tracing::warn!("{caveat}"));
+        if let Some(caveat) = self.budget_caveat(budget) {
+            tracing::warn!("{caveat}");
+        }
     }
 
     /// The controls of a [`Device::Sim`].
@@ -263,7 +265,9 @@ impl GpuBuilder {
         };
         let paging = traits.map(start).transpose()?;
         let gpu = Gpu(Arc::new(Shared { device, paging, on_switch: self.on_switch }));
-        self.budget.inspect(|&bytes| gpu.warn_of(bytes));
+        if let Some(bytes) = self.budget {
+            gpu.warn_of(bytes);
+        }
         Ok(gpu)
     }
 }

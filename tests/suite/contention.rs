@@ -11,7 +11,9 @@ use ggml_safe::{Context, ContextOptions, DType, Error, Gpu, MIB, Priority, Resid
 
 use crate::assert_fails;
 use crate::support::raw::RunningGraph;
-use crate::support::{self, Models, bits, builder, recording, sized, synthetic, tokens, wait_until};
+use crate::support::{
+    self, Models, StopOnDrop, bits, builder, recording, resident_bytes, sized, synthetic, tokens, wait_until,
+};
 
 const FOREVER: Duration = Duration::MAX;
 
@@ -29,22 +31,12 @@ fn step(context: &mut Context) -> Result<Vec<u32>> {
     context.evaluate(&tokens(1)).map(bits)
 }
 
-fn size(context: &Context) -> u64 {
-    context.footprint().resident + context.model().footprint().resident
-}
-
 /// Runs `body` while each context generates on a thread of its own. It sees how many steps of each have succeeded.
 fn while_generating<T>(
     contexts: &mut [Context],
     may_fail: fn(&Error) -> bool,
     body: impl FnOnce(&[AtomicU64]) -> T,
 ) -> T {
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     let (stops, counts) = (AtomicBool::new(false), Vec::from_iter(contexts.iter().map(|_| AtomicU64::new(0))));
     thread::scope(|scope| {
         for (context, count) in contexts.iter_mut().zip(&counts) {
@@ -103,7 +95,7 @@ fn sim_every_thread_goes_on_after_a_shortage() {
 fn a_large_model_gets_its_turns_among_small_busy_ones() {
     let gpu = builder().time_slice(Duration::from_millis(10)).build().unwrap();
     let (large, mut contexts) = (warm(&gpu, "moe-toy"), Vec::from([(); 6].map(|()| warm(&gpu, "recurrent-toy"))));
-    gpu.set_budget(gpu.status().reserved + size(&large) + size(&contexts[0]) * 3 / 2).unwrap();
+    gpu.set_budget(gpu.status().reserved + resident_bytes(&large) + resident_bytes(&contexts[0]) * 3 / 2).unwrap();
     contexts.push(large);
     while_generating(&mut contexts, |_| false, |counts| (0..10).for_each(|_| wait_for_a_step_of_each(counts)));
 }
@@ -112,7 +104,7 @@ fn a_large_model_gets_its_turns_among_small_busy_ones() {
 fn pinning_and_restoring_wait_for_room_and_do_not_fail() {
     let gpu = builder().time_slice(Duration::from_millis(2)).build().unwrap();
     let (large, mut small) = (warm(&gpu, "moe-toy"), [(); 4].map(|()| warm(&gpu, "recurrent-toy")));
-    gpu.set_budget(gpu.status().reserved + size(&large).max(size(&small[0])) + 2 * MIB).unwrap();
+    gpu.set_budget(gpu.status().reserved + resident_bytes(&large).max(resident_bytes(&small[0])) + 2 * MIB).unwrap();
     while_generating(&mut small, |_| false, |_| (0..50).for_each(|_| large.restore().unwrap()));
     // While it is pinned, the others rightly do not fit.
     while_generating(
@@ -169,7 +161,7 @@ fn a_graph_runs_while_another_that_fits_beside_it_is_running() {
 fn a_waiting_call_is_cancelled_by_its_progress_or_from_another_thread() {
     let gpu = builder().time_slice(FOREVER).build().unwrap();
     let mut context = warm(&gpu, "llama-toy");
-    let (expected, room, canceller) = (step(&mut context).unwrap(), size(&context), context.canceller());
+    let (expected, room, canceller) = (step(&mut context).unwrap(), resident_bytes(&context), context.canceller());
     gpu.set_budget(gpu.status().reserved + room + 4 * MIB).unwrap();
     thread::scope(|scope| {
         let running = RunningGraph::launch(&gpu, room);
@@ -224,10 +216,10 @@ fn background_work_progresses_beside_busy_normal_work() {
 fn the_budget_can_change_in_the_middle_of_a_call() {
     let gpu = support::gpu();
     let (idle, mut context) = (warm(&gpu, "moe-toy"), warm(&gpu, "llama-toy"));
-    let (expected, budget) = (step(&mut context).unwrap(), gpu.status().reserved + size(&context) + 2 * MIB);
+    let (expected, budget) = (step(&mut context).unwrap(), gpu.status().reserved + resident_bytes(&context) + 2 * MIB);
     let shrink = |_| {
         thread::scope(|scope| scope.spawn(|| gpu.set_budget(budget).unwrap()).join().unwrap());
-        assert!(gpu.status().held <= budget && size(&idle) <= 2 * MIB);
+        assert!(gpu.status().held <= budget && resident_bytes(&idle) <= 2 * MIB);
         ControlFlow::Continue(())
     };
     context.truncate(0);
@@ -239,7 +231,7 @@ fn a_callback_can_run_a_model_that_does_not_fit_beside_its_own() {
     let gpu = builder().time_slice(FOREVER).build().unwrap();
     let [mut outer, mut inner] = [(); 2].map(|()| warm(&gpu, "llama-toy"));
     let expected = step(&mut outer).unwrap();
-    gpu.set_budget(gpu.status().reserved + size(&outer) + 2 * MIB).unwrap();
+    gpu.set_budget(gpu.status().reserved + resident_bytes(&outer) + 2 * MIB).unwrap();
     let nested = |_| {
         assert!(step(&mut inner).unwrap() == expected);
         assert_fails!(gpu.release(), Error::InvalidArgument(_));

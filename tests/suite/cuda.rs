@@ -215,7 +215,7 @@ fn another_process_grows_into_the_room_of_idle_pages_without_a_failed_allocation
     const STEP: u64 = 256 * MIB;
     let gpu = gpu();
     let (idle, mut busy) = (with_history(&gpu, "llama-8b"), with_history(&gpu, "llama-1b"));
-    let idle_bytes = || idle.footprint().resident + idle.model().footprint().resident;
+    let idle_bytes = || support::resident_bytes(&idle);
     let (expected, at_first) = (llama_turn(&mut busy, 1024, 4), idle_bytes());
     let (mut hog, mut steps) = (card::Hog::leaving(&gpu, 2 * GIB), 0);
     // It goes at its own pace, first while all is idle and then while a model runs.

@@ -109,7 +109,7 @@ fn an_idle_device_is_released_unless_a_model_is_pinned() {
     let mut pair = Models::toys().load(builder().release_after(Duration::from_millis(30)).build().unwrap());
     pair.whisper.pin().unwrap();
     pair.exchange(1).unwrap();
-    wait_until(|| pair.chat.footprint().resident + pair.chat.context().model().footprint().resident == 0);
+    wait_until(|| support::resident_bytes(pair.chat.context()) == 0);
     assert!(card::is_awake(&pair.gpu) && pair.whisper.footprint().resident > 0);
 
     pair.whisper.unpin();

@@ -3,11 +3,7 @@
 use ggml_safe::{Context, GIB, Gpu, Llama, MIB, Resident};
 
 use crate::support::card::Hog;
-use crate::support::{self, bits, builder, cpu, gpu, sized, synthetic, tokens, wait_until};
-
-fn size(context: &Context) -> u64 {
-    context.footprint().resident + context.model().footprint().resident
-}
+use crate::support::{self, bits, builder, cpu, gpu, resident_bytes, sized, synthetic, tokens, wait_until};
 
 fn run(context: &mut Context) -> Vec<u32> {
     context.truncate(0);
@@ -26,18 +22,18 @@ fn the_default_budget_leaves_headroom_and_follows_other_programs() {
     assert!(roomy + GIB / 2 <= gpu.info().memory.total);
 
     let mut hog = Hog::leaving(&gpu, 450 * MIB);
-    wait_until(|| size(&context) == 0);
+    wait_until(|| resident_bytes(&context) == 0);
     assert!(run(&mut context) == expected, "a running call may take the headroom");
     std::thread::sleep(std::time::Duration::from_millis(100));
-    assert!(size(&context) > 0, "a short pause keeps it");
+    assert!(resident_bytes(&context) > 0, "a short pause keeps it");
     assert!(hog.grow(128 * MIB));
-    wait_until(|| size(&context) == 0);
+    wait_until(|| resident_bytes(&context) == 0);
     Llama::fit(&gpu, synthetic("llama-toy"), &Default::default(), &sized(64)).unwrap();
 
     drop(hog);
     wait_until(|| gpu.status().budget + 256 * MIB >= roomy);
     context.prefetch();
-    wait_until(|| size(&context) > 0);
+    wait_until(|| resident_bytes(&context) > 0);
 }
 
 #[test]
@@ -45,8 +41,8 @@ fn an_explicit_budget_is_kept_whatever_other_programs_do() {
     let gpu = builder().budget(2 * GIB).build().unwrap();
     let mut context = load(&gpu);
     run(&mut context);
-    let (before, _hog) = (size(&context), Hog::leaving(&gpu, 4 * MIB));
-    assert_eq!((gpu.status().budget, size(&context)), (2 * GIB, before));
+    let (before, _hog) = (resident_bytes(&context), Hog::leaving(&gpu, 4 * MIB));
+    assert_eq!((gpu.status().budget, resident_bytes(&context)), (2 * GIB, before));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use ggml_safe::{Context, Error, MIB, Resident, TranscribeOptions};
+use ggml_safe::{Context, Error, MIB, TranscribeOptions};
 
 use crate::assert_fails;
 use crate::support::{self, Models, bits, builder, card, recording, sized, synthetic, tokens};
@@ -77,7 +77,7 @@ fn two_busy_models_that_do_not_fit_together_do_not_swap_on_every_token() {
     };
     let mut contexts = [(); 2].map(|()| support::load_llama(&gpu, synthetic("moe-toy")).context(sized(256)).unwrap());
     let expected = generate(&mut contexts[0]);
-    let room = contexts[0].footprint().resident + contexts[0].model().footprint().resident;
+    let room = support::resident_bytes(&contexts[0]);
     gpu.set_budget(gpu.status().reserved + room + 4 * MIB).unwrap();
 
     thread::scope(|scope| {

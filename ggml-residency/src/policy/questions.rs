@@ -89,7 +89,7 @@ impl Policy {
     pub fn available_to(&self, user: OwnerId, takes_headroom: bool) -> u64 {
         let State { table, room, .. } = &self.0;
         let budget = if takes_headroom { room.with_headroom() } else { room.budget() };
-        room.for_pages(budget).saturating_sub(table.sum(Sum::Pinned) - table.family_sum(user, Sum::Pinned))
+        room.for_pages(budget).saturating_sub(table.pinned_by_others(user))
     }
 
     /// The whole device.

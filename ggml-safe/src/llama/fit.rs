@@ -84,8 +84,9 @@ impl Llama {
     /// It takes the default budget's headroom only if nothing fits otherwise. If memory is short and
     /// the size of the device's context is not known yet, this wakes the device to measure it.
     pub fn fit(gpu: &Gpu, path: impl AsRef<Path>, model: &LlamaOptions, context: &ContextOptions) -> Result<Plan> {
-        let attempt = || match Self::fit_within(gpu, false, path.as_ref(), model, context) {
-            Err(Error::OverBudget { .. }) => Self::fit_within(gpu, true, path.as_ref(), model, context),
+        let (path, facts) = (path.as_ref(), ModelFacts::read(&path)?);
+        let attempt = || match Self::fit_within(gpu, false, path, &facts, model, context) {
+            Err(Error::OverBudget { .. }) => Self::fit_within(gpu, true, path, &facts, model, context),
             plan => plan,
         };
         let plan = attempt();
@@ -97,7 +98,7 @@ impl Llama {
         };
         let is_short =
             plan.as_ref().map_or_else(|error| matches!(error, Error::OverBudget { .. }), |plan| !is_best(plan));
-        // An upper bound on the context would give a first run less than a second.
+        // Until the context has been measured, an upper bound stands in for it, and a first run would get a smaller plan than later ones.
         match gpu.residency().filter(|residency| is_short && !residency.knows_context()).map(|_| gpu.wake()) {
             Some(Ok(())) => attempt(),
             _ => plan,
@@ -108,15 +109,15 @@ impl Llama {
         gpu: &Gpu,
         takes_headroom: bool,
         path: &Path,
+        facts: &ModelFacts,
         model: &LlamaOptions,
         context: &ContextOptions,
     ) -> Result<Plan> {
-        let facts = ModelFacts::read(path)?;
         let available = Owner::new(gpu, Name::exact(&name_for(path))).available(takes_headroom);
         let plan = |layers: u32, (size, batch): (u32, u32)| -> Result<Plan> {
             let model = LlamaOptions { gpu_layers: Some(if available.is_some() { layers } else { 0 }) };
             let context = ContextOptions { size: Some(size), batch: Some(batch), ..context.clone() };
-            Ok(Plan { estimate: dry_run(gpu, path, &facts, &model, &context)?, model, context, facts: facts.clone() })
+            Ok(Plan { estimate: dry_run(gpu, path, facts, &model, &context)?, model, context, facts: facts.clone() })
         };
         let fits = |plan: &Plan| plan.estimate.device.total() <= available.unwrap_or(u64::MAX);
         let shapes = |count| {

@@ -24,7 +24,7 @@ pub struct Owner {
     gpu: Gpu,
     id: OwnerId,
     canceller: Canceller,
-    /// On the CPU there are no books to keep it in.
+    /// Used only on the CPU. On a GPU the residency keeps the name.
     name: parking_lot::Mutex<String>,
 }
 
@@ -125,7 +125,7 @@ impl Owner {
     }
 
     /// Runs native calls that only allocate. Any size is admitted, since nothing becomes resident.
-    /// Also returns the most that the graphs planned meanwhile would take from pools.
+    /// It adds to the estimate what the graphs planned meanwhile would take from pools.
     #[cfg(any(feature = "llama", feature = "whisper"))]
     pub(crate) fn dry_run(&self, call: impl FnOnce(&Turn<'_>) -> Result<crate::Estimate>) -> Result<crate::Estimate> {
         struct Measuring;

@@ -230,7 +230,7 @@ pub(super) fn begin_engine_call(residency: &Residency, object: Object, parent: O
     }
     let mut call = loop {
         let owner = residency.with_books(|books| books.begin_raw_call(object, parent, is_new));
-        // The engine cannot be told of a cancellation yet.
+        // This hook cannot report a failure, so a call that is cancelled while it waits begins again.
         if let Ok(call) = Call::begin(residency, owner, Role::Raw, None) {
             break call;
         }

@@ -94,7 +94,7 @@ impl Residency {
         }
     }
 
-    /// What moves at once without virtual memory. Each piece is rounded up to a granule, so it is many of them.
+    /// What moves at once without virtual memory. A piece is many granules, so that rounding it up wastes little.
     fn piece_size(&self) -> u64 {
         (4 * self.page_size).max(32 * self.layout.granule)
     }

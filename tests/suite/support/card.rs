@@ -12,6 +12,8 @@ use ggml_safe::sim::{CAPACITY, Faults};
 use ggml_safe::{Device, Gpu, MIB};
 use libloading::Library;
 
+use super::StopOnDrop;
+
 const HOG_VARIABLE: &str = "GGML_TURNS_TEST_LEAVE_FREE";
 
 // SAFETY: the driver's library is safe to load.
@@ -53,12 +55,6 @@ pub fn held(gpu: &Gpu) -> u64 {
 
 /// The most that is held while `work` runs. CUDA is asked every millisecond.
 pub fn peak_during<T>(gpu: &Gpu, work: impl FnOnce() -> T) -> (T, u64) {
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     if let Some(simulator) = gpu.simulator() {
         return (work(), simulator.stats().peak);
     }

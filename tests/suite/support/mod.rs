@@ -9,10 +9,14 @@ use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use ggml_safe::{Audio, ContextOptions, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Token, Whisper, WhisperOptions};
+use ggml_safe::{
+    Audio, Context, ContextOptions, Device, Gpu, GpuBuilder, Llama, LlamaOptions, Resident, Token, Whisper,
+    WhisperOptions,
+};
 
 pub use pair::{Exchange, Models, Pair};
 
@@ -53,6 +57,20 @@ pub fn budget_with(room: u64) -> u64 {
         gpu.status().reserved
     });
     *RESERVED + room
+}
+
+/// What a context and its model have on the device.
+pub fn resident_bytes(context: &Context) -> u64 {
+    context.footprint().resident + context.model().footprint().resident
+}
+
+/// Sets a flag that stops other threads, also when this one panics.
+pub struct StopOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// For what the library does in the background.

@@ -62,7 +62,7 @@ impl Models {
         // Roomy, and small enough for the smallest pages.
         let mut pair = self.load(builder().budget(budget_with(450 * MIB)).virtual_memory(is_paged).build().unwrap());
         let exchanges = pair.converse();
-        let llama = pair.chat.footprint().resident + pair.chat.context().model().footprint().resident;
+        let llama = super::resident_bytes(pair.chat.context());
         let room = llama.max(pair.whisper.footprint().resident) + 4 * MIB;
         (exchanges, pair.gpu.status().reserved + room)
     }
