@@ -27,8 +27,10 @@ pub struct Summary {
     pub peak: u64,
     /// Whether the budget follows what other programs leave.
     pub is_shared: bool,
-    /// Whether the device has a context.
+    /// Whether the device is ready for work.
     pub is_awake: bool,
+    /// Whether the device has a context. One that is being ended counts until it is gone.
+    pub has_context: bool,
     /// Whether `reserved` goes by the context's real size, and not by an upper bound.
     pub is_context_measured: bool,
 }
@@ -103,6 +105,7 @@ impl Policy {
             peak: device.peak().max(held),
             is_shared: room.is_shared(),
             is_awake: device.power() == Power::Awake,
+            has_context: matches!(device.power(), Power::Awake | Power::Resetting),
             is_context_measured: room.overhead.is_context_measured(),
         }
     }

@@ -57,6 +57,7 @@ impl World {
             Action::Reset => {
                 assert!(self.settings.may_reset && self.card.pages == 0, "a reset would have lost pages");
                 assert!(!self.callers.iter().any(|caller| caller.is_in_call), "the device was reset during a call");
+                assert!(self.policy.summary().has_context, "the context was called ended before it was");
                 (self.card.is_awake, self.card.libraries) = (false, 0);
                 self.callers.iter_mut().for_each(|caller| caller.library = 0);
                 self.count("reset");

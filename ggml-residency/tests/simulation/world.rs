@@ -140,7 +140,7 @@ impl World {
             self.settings.host_budget.is_some() || self.settings.is_unified || self.card.pages == 0,
             "a lease leaked"
         );
-        assert_eq!(summary.is_awake, self.card.is_awake);
+        assert_eq!(summary.has_context, self.card.is_awake);
         assert_eq!(self.policy.holdings(self.shared).resident, self.card.pages, "the books are wrong");
         self.events.into_iter().for_each(|what| *tally.entry(what).or_default() += 1);
     }

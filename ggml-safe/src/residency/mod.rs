@@ -148,8 +148,8 @@ impl Residency {
             self.survey();
         }
         self.with_books(|books| {
-            let Summary { budget, reserved, held, peak, is_awake, .. } = books.policy.summary();
-            Status { budget, reserved, awake: is_awake, held, peak, residents: books.residents() }
+            let Summary { budget, reserved, held, peak, has_context, .. } = books.policy.summary();
+            Status { budget, reserved, awake: has_context, held, peak, residents: books.residents() }
         })
     }
 
