@@ -13,7 +13,7 @@ use crate::status::{Status, Switch};
 use crate::{Bytes, GIB, MIB, Result};
 
 /// See "What the budget covers" in docs/memory.md for the measurements behind these.
-const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 224 * MIB, margin: 32 * MIB };
+const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 216 * MIB, margin: 32 * MIB };
 
 #[cfg(feature = "sim")]
 const SIM_ALLOWANCES: Allowances =
