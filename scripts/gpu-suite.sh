@@ -10,7 +10,7 @@ for program in bin/test-*; do
     "$program" "${GGML_TURNS_TEST_DEVICE^^}"
 done
 
-skipped=(--skip ::sim_ --skip hog_process --skip pull:: --skip real::conversion)
+skipped=(--skip ::sim_ --skip hog_process --skip pull:: --skip upstream:: --skip real::conversion)
 if [ -z "${GGML_TURNS_TEST_WHISPER:-}" ] || [ -z "${GGML_TURNS_TEST_LLM:-}" ]; then
     echo "Synthetic models only. For trained ones too, set GGML_TURNS_TEST_WHISPER and GGML_TURNS_TEST_LLM."
     skipped+=(--skip real::)

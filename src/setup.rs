@@ -99,6 +99,11 @@ impl WhisperArguments {
     pub fn path(&self) -> Result<PathBuf> {
         models::resolve(&self.whisper, Some(Kind::Whisper))
     }
+
+    /// Finds a mistake in a file's name now, without downloading or converting anything.
+    pub fn check_file(&self) -> Result<()> {
+        if self.whisper.is_file() { self.path().map(drop) } else { Ok(()) }
+    }
 }
 
 #[derive(clap::Args)]

@@ -64,9 +64,13 @@ pub enum Error {
         available: usize,
     },
 
-    /// The chat template is missing or does not work. Give another in `ChatOptions::template`.
+    /// The chat template is missing, or does not work for this conversation. Give another in `ChatOptions::template`.
     #[error("no usable chat template: {0}")]
     ChatTemplate(String),
+
+    /// The model's output does not follow a part of a schema that can only be checked afterwards. Ask again.
+    #[error("{0}")]
+    InvalidOutput(String),
 
     /// An argument was refused before anything was done. Fix the call.
     #[error("{0}")]

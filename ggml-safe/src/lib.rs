@@ -41,6 +41,8 @@ mod error;
 mod facts;
 pub mod gguf;
 mod gpu;
+#[cfg(feature = "llama")]
+mod grammar;
 pub mod graph;
 pub mod host;
 #[cfg(feature = "llama")]
@@ -59,7 +61,10 @@ mod whisper;
 
 pub use audio::{Audio, AudioBuilder};
 #[cfg(feature = "llama")]
-pub use chat::{Chat, ChatOptions, Message, Reply, ReplyInfo, Resumed, Role, Stop};
+pub use chat::{
+    Abilities, Chat, ChatOptions, Event, LogProbability, Message, Reasoning, Reply, ReplyInfo, ReplyOptions, Responder,
+    ResponderOptions, Resumed, Role, Stop, Tool, ToolCall, ToolChoice,
+};
 pub use device::{Device, DeviceInfo, devices};
 pub use dtype::DType;
 pub use error::{Error, Result};
@@ -75,6 +80,9 @@ pub use llama::{
 };
 pub use owner::Canceller;
 pub use resident::Resident;
+/// For writing schemas and reading arguments, in the version that this library uses.
+#[cfg(feature = "llama")]
+pub use serde_json;
 pub use status::{Estimate, Footprint, Status, Switch, Usage};
 pub use units::{Bytes, GIB, MIB, Memory};
 #[cfg(feature = "whisper")]

@@ -24,6 +24,7 @@ pub fn build(staged: &Path, out: &Path) -> Result<()> {
         .define("LLAMA_TREE", staged.join("llama.cpp"))
         .define("WHISPER_TREE", staged.join("whisper.cpp"))
         .define("WITH_LLAMA", switch(LLAMA))
+        .define("WITH_CHAT", switch(LLAMA))
         .define("WITH_WHISPER", switch(WHISPER))
         // See native/only-one-ggml.cpp.
         .cflag("-Dggml_print_objects=ggml_turns_print_objects")

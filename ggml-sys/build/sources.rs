@@ -22,7 +22,7 @@ pub const LLAMA: Upstream = Upstream {
     package: "llama-cpp-sys-4",
     version: "0.11.0",
     checksum: "814738cddce0c910aa0f5192fd9d3e2ff7e447453e66326dd2f5df7f1375aea3",
-    parts: &["CMakeLists.txt", "LICENSE", "cmake", "ggml", "include", "src", "vendor"],
+    parts: &["CMakeLists.txt", "LICENSE", "cmake", "common", "ggml", "include", "src", "vendor"],
 };
 
 pub const WHISPER: Upstream = Upstream {

@@ -57,6 +57,13 @@ fn parse_hub(text: &str) -> Result<Location> {
     }
 }
 
+impl ModelSource {
+    /// Whether it names a single local file, which need not exist.
+    pub fn is_file(&self) -> bool {
+        matches!(&self.location, Location::Local(path) if !path.is_dir())
+    }
+}
+
 impl FromStr for ModelSource {
     type Err = Error;
 

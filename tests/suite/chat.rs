@@ -1,5 +1,7 @@
 //! Conversations: long ones, edited ones, and text that looks like something else.
 
+use std::ops::ControlFlow;
+
 use ggml_safe::{Chat, ChatOptions, Error, Message, Role, Sampling, Stop};
 
 use crate::assert_fails;
@@ -90,18 +92,18 @@ fn pieces_are_whole_characters_also_when_the_limit_cuts_one() {
 
 #[test]
 fn reasoning_stays_out_of_the_reply_and_can_be_switched_off() {
-    let template = "{{ messages[-1].content }}{% if enable_thinking is false %}<think></think>{% endif %}";
+    let template = include_str!("../data/templates/tools.jinja");
     let sampling = Sampling { grammar: Some("root ::= \"<think>hm</think> Four.\"".to_owned()), ..Sampling::greedy() };
     let options = ChatOptions { template: Some(template.to_owned()), sampling, max_tokens: None, ..options(256) };
     let mut chat = start(options.clone()).unwrap();
     assert_eq!(chat.reply("2+2").unwrap().text().unwrap(), "Four.");
     assert_eq!(chat.last_reply().unwrap().reasoning, "hm");
-    assert!(!seen(&chat).contains("<think></think>"));
+    assert!(!seen(&chat).contains("<think>\n</think>"));
     drop(chat);
 
     let mut chat = start(ChatOptions { reasoning: false, ..options }).unwrap();
     drop(chat.reply("2+2").unwrap());
-    assert!(seen(&chat).ends_with("<think></think>"));
+    assert!(seen(&chat).ends_with("<think>\n</think>\n"));
 }
 
 #[test]
@@ -122,4 +124,48 @@ fn an_unusable_template_is_an_error() {
             Error::ChatTemplate(_)
         );
     }
+}
+
+#[test]
+fn an_imported_conversation_gets_the_prompt_of_a_fresh_chat() {
+    let [mut used, mut fresh] =
+        [(); 2].map(|()| start(ChatOptions { system: Some("RULES".to_owned()), ..options(512) }).unwrap());
+    while say(&mut used, &"a long question ".repeat(8)).dropped_messages == 0 {}
+    let (long, cached) = (used.messages().to_vec(), used.prompt_for("hi").unwrap());
+    used.set_messages(long.clone());
+    assert_eq!(used.prompt_for("hi").unwrap(), cached, "the same messages keep their cache");
+
+    let short =
+        (0..10).map(|index| Message::new([Role::User, Role::Assistant][index % 2], format!("m{index}"))).collect();
+    for imported in [long[..long.len() - 2].to_vec(), short, Vec::new()] {
+        let [used, fresh] = [&mut used, &mut fresh].map(|chat| {
+            chat.set_messages(imported.clone());
+            assert_eq!(chat.messages()[0], Message::new(Role::System, "RULES"));
+            chat.prompt_for("hi").unwrap()
+        });
+        assert_eq!(used, fresh);
+    }
+}
+
+#[test]
+fn a_strict_template_goes_on_after_an_empty_reply_and_an_unanswered_message() {
+    let template = "{% for message in messages %}\
+        {% if (message.role == 'user') != (loop.index0 is even) or not message.content %}{{ raise_exception('no') }}{% endif %}\
+        {% if message.role == 'assistant' and message.reasoning_content is undefined %}{{ raise_exception('no') }}{% endif %}\
+        {% if tools is not none and tools | length > 0 %}tools{% endif %}[{{ message.content }}]{% endfor %}";
+    let mut chat = start(ChatOptions { template: Some(template.to_owned()), ..options(256) }).unwrap();
+    drop(chat.reply("one").unwrap());
+    drop(chat.send(["two", "three"].map(|text| Message::new(Role::User, text))).unwrap());
+    assert_eq!(seen(&chat), " [one][][two\n\nthree]");
+}
+
+#[test]
+fn a_cancelled_prompt_keeps_what_it_has_read() {
+    let (mut chat, question) = (start(options(512)).unwrap(), " a".repeat(300));
+    let stop_late = |done| if done < 0.85 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+    assert_fails!(chat.reply_with(&question, stop_late), Error::Cancelled);
+    assert!(chat.messages().is_empty() && say(&mut chat, &question).prompt_tokens_evaluated < 50);
+    let mut fresh = start(options(512)).unwrap();
+    say(&mut fresh, &question);
+    assert_eq!(chat.messages(), fresh.messages());
 }

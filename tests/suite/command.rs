@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::support::{self, Models, command, json_lines, printed, synthetic};
 
-fn on_toys(subcommand: &str, llm: &Path) -> Command {
+pub fn on_toys(subcommand: &str, llm: &Path) -> Command {
     let mut command = command(subcommand);
     command.args(["--whisper", "synthetic:whisper-toy", "--device", &support::device().to_string(), "--llm"]).arg(llm);
     command
@@ -25,13 +25,14 @@ pub fn toy_talk() -> Command {
 
 pub fn with_input(command: &mut Command, input: &[u8]) -> Output {
     let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    process.stdin.take().unwrap().write_all(input).unwrap();
+    // The program may rightly stop reading.
+    let _ = process.stdin.take().unwrap().write_all(input);
     process.wait_with_output().unwrap()
 }
 
 /// The last line of standard error must name the cause.
 #[track_caller]
-fn assert_refused(command: &mut Command, cause: &str) {
+pub fn assert_refused(command: &mut Command, cause: &str) {
     let output = command.stdin(Stdio::null()).output().unwrap();
     let error = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty(), "{error}");
@@ -42,7 +43,7 @@ fn assert_refused(command: &mut Command, cause: &str) {
 }
 
 /// Copies the toy model's metadata and the tensors that `edit` gives back.
-fn rewrite_toy(path: &Path, set: impl FnOnce(&mut GgufWriter), edit: impl Fn(usize) -> bool) {
+pub fn rewrite_toy(path: &Path, set: impl FnOnce(&mut GgufWriter), edit: impl Fn(usize) -> bool) {
     let (source, mut file) = (Gguf::open(synthetic("llama-toy")).unwrap(), GgufWriter::new());
     source.keys().for_each(|key| file.set(&key, source.value(&key).unwrap()).unwrap());
     set(&mut file);
@@ -82,14 +83,15 @@ fn talk_reports_each_turn_and_its_switches_as_json() {
 
 #[test]
 fn talk_follows_lines_and_goes_on_after_a_bad_one_and_after_idling() {
-    let input = "\u{FEFF}Hello\r\n\r\nmissing.wav\nsamples/word.wav\ntests/data/audio/empty/empty.wav\nBye";
+    let input = "\u{FEFF}Hello\r\n\r\n./missing.wav\nsamples/word.wav\ntests/data/audio/empty/empty.wav\nBye";
     let output = with_input(toy_talk().args(["--json", "--keep-alive", "0s"]), input.as_bytes());
     let turns: Vec<Value> =
         serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect();
     let said: Vec<_> = turns.iter().map(|turn| turn["transcript"].as_str().unwrap()).collect();
-    assert!(matches!(said[..], ["Hello", heard, "", "Bye"] if heard.starts_with("a b c")), "{said:?}");
-    assert_eq!((&turns[2]["stop"], &turns[2]["prompt_tokens"]), (&"no_speech".into(), &0.into()));
-    assert!(turns[3]["prompt_tokens_evaluated"].as_u64() < turns[3]["prompt_tokens"].as_u64());
+    assert!(matches!(said[..], ["Hello", "", heard, "", "Bye"] if heard.starts_with("a b c")), "{said:?}");
+    assert_eq!((&turns[3]["stop"], &turns[3]["prompt_tokens"]), (&"no_speech".into(), &0.into()));
+    assert!(turns[1]["stop"] == "failed" && turns[1]["error"].as_str().unwrap().contains("missing.wav"));
+    assert!(turns[4]["prompt_tokens_evaluated"].as_u64() < turns[4]["prompt_tokens"].as_u64());
     assert!(String::from_utf8_lossy(&output.stderr).contains("missing.wav") && !output.status.success());
 }
 

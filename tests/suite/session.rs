@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
-use ggml_safe::{CacheType, ChatOptions, ContextOptions, Error, Message, Role};
+use ggml_safe::{CacheType, ChatOptions, ContextOptions, Error, Message, Role, ToolCall};
 
 use crate::assert_fails;
 use crate::command::toy_talk;
@@ -108,4 +108,38 @@ fn sim_a_process_killed_while_it_saves_leaves_a_whole_file() {
         assert!(chat.resume(&path).unwrap().is_cached);
     }
     assert!(saves_under_way() > 0, "no kill came in the middle of a save");
+}
+
+#[test]
+fn a_file_of_format_2_holds_reasoning_calls_and_results() {
+    let mut calling = Message::new(Role::Assistant, "");
+    calling.reasoning = "hm".to_owned();
+    calling.calls = vec![ToolCall { id: "1".to_owned(), name: "clock".to_owned(), arguments: "{}".to_owned() }];
+    let messages = vec![Message::new(Role::User, "When?"), calling, Message::tool_result("1", "noon")];
+
+    let (gpu, folder) = (gpu(), tempfile::tempdir().unwrap());
+    let (path, mut chat) = (folder.path().join("chat"), Models::toys().load_chat(&gpu).unwrap());
+    chat.set_messages(messages.clone());
+    chat.save(&path).unwrap();
+    for path in [&*path, "tests/data/format-2.chat".as_ref()] {
+        chat.set_messages(Vec::new());
+        chat.resume(path).unwrap();
+        assert_eq!(chat.messages(), messages);
+    }
+}
+
+#[test]
+fn a_chat_does_not_overwrite_the_turns_that_another_has_saved() {
+    let (gpu, folder) = (gpu(), tempfile::tempdir().unwrap());
+    let (path, [mut first, mut second]) =
+        (folder.path().join("chat"), [(); 2].map(|()| Models::toys().load_chat(&gpu).unwrap()));
+    first.save(&path).unwrap();
+    second.resume(&path).unwrap();
+    first.reply("One").unwrap().text().unwrap();
+    first.save(&path).unwrap();
+    second.reply("Two").unwrap().text().unwrap();
+    assert_fails!(second.save(&path), Error::Io { .. });
+    second.resume(&path).unwrap();
+    assert_eq!(second.messages(), first.messages());
+    second.save(&path).unwrap();
 }

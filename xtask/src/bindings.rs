@@ -23,7 +23,7 @@ const FILES: [(&str, &[&str]); 4] = [
             "ggml-shim.h",
         ],
     ),
-    ("llama", &["llama.h", "llama-shim.h"]),
+    ("llama", &["llama.h", "llama-shim.h", "chat-shim.h"]),
     ("sim", &["sim.h"]),
     ("whisper", &["whisper.h", "whisper-shim.h"]),
 ];

@@ -1,107 +1,224 @@
-//! Turns messages into tokens. Only the template's own text can give control tokens.
+//! Turns messages and options into a prompt, and into the format of the reply that follows it.
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use ggml_sys as sys;
+use std::collections::HashMap;
 
-use super::template::{Template, unusable};
-use super::{ChatOptions, Message};
-use crate::{Llama, Result, Token, Vocabulary, native};
+use serde_json::{Value, json};
 
-/// Unicode keeps these two for a program's private use. Between them stands a character's number.
-const ESCAPE: (char, char) = ('\u{FDD0}', '\u{FDD1}');
+use super::marks::{Marks, NOTHING};
+use super::schema::{self, Schemas};
+use super::survey::{Abilities, Survey};
+use super::template::{Layout, Parser, Part, Template, Work, unusable};
+use super::{Message, Reasoning, ReplyOptions, Role, Tool};
+use crate::{Error, Llama, Result, Token};
+
+/// Several times what the longest context holds.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
 pub(super) struct Prompter {
     template: Template,
-    control_names: AhoCorasick,
-    control_tokens: Vec<Token>,
+    survey: Survey,
+    marks: Marks,
+    model: Llama,
 }
 
 pub(super) struct Prompt {
-    pub text: String,
     pub tokens: Vec<Token>,
+    layout: Layout,
+    parser: Parser,
+    request: Value,
+    work: Work,
+    opening: String,
+}
+
+/// How the reply to a prompt is written.
+pub(super) struct Format {
+    pub layout: Layout,
+    pub parser: Parser,
+    /// The start of the reply, which the prompt already has.
+    pub opening: String,
+    pub is_reasoning_skipped: bool,
+    /// The reply is reasoning up to this, and the parser reads only what follows.
+    pub unknown_reasoning_end: Option<String>,
+    /// The marks that the parser reads, and the control tokens that it must not see.
+    pub shown: Vec<String>,
+    pub hidden: Vec<Token>,
 }
 
 impl Prompter {
-    pub fn new(model: &Llama, options: &ChatOptions) -> Result<Self> {
-        let vocabulary = model.vocabulary();
-        vocabulary.require_tokenizer()?;
-        // SAFETY: the model is alive, and returns null or a C string of its own.
-        let own = || unsafe { native::string(sys::llama_model_chat_template(model.as_ptr(), std::ptr::null())) };
-        let source = options.template.clone().unwrap_or_else(own);
-        if source.trim().is_empty() {
-            return Err(unusable(format!("{} has none", model.path().display())));
-        }
-
-        let name = |token| vocabulary.bytes_as(token, true).map(|name| String::from_utf8_lossy(&name).into_owned());
-        let (bos, eos, _) = vocabulary.delimiters();
-        let [bos, eos] = [bos, eos].map(|token| token.map_or(Ok(String::new()), name));
-        let mut controls =
-            vocabulary.control_tokens().map(|token| Ok((token, name(token)?))).collect::<Result<Vec<_>>>()?;
-        controls.retain(|(_, name)| !name.is_empty());
-        let (control_tokens, names): (_, Vec<_>) = controls.into_iter().unzip();
-        let control_names =
-            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(names).map_err(unusable)?;
-        Ok(Self { template: Template::new(&source, &bos?, &eos?, options.reasoning)?, control_names, control_tokens })
+    pub fn new(model: &Llama, source: Option<&str>) -> Result<Self> {
+        model.vocabulary().require_tokenizer()?;
+        let (template, source) = Template::new(model, source)?;
+        let survey = Survey::of(&template)?;
+        Ok(Self { marks: Marks::new(model, &source, &survey.output)?, template, survey, model: model.clone() })
     }
 
-    pub fn prompt<'a>(
-        &self,
-        vocabulary: Vocabulary<'_>,
-        messages: impl Iterator<Item = &'a Message>,
-    ) -> Result<Prompt> {
-        let text = self
-            .template
-            .render(messages.map(|message| Message::new(message.role, self.escape(&message.content))).collect())?;
-        let mut tokens = Vec::new();
-        let mut rest = &text[..];
-        while !rest.is_empty() {
-            let (mut plain, mut control) = (std::mem::take(&mut rest), None);
-            if let Some(found) = self.control_names.find(plain) {
-                let token = self.control_tokens[found.pattern()];
-                let (strips_before, strips_after) = vocabulary.strips(token);
-                let (before, after) = (&plain[..found.start()], &plain[found.end()..]);
-                plain = if strips_before { before.trim_ascii_end() } else { before };
-                rest = if strips_after { after.trim_ascii_start() } else { after };
-                control = Some(token);
-            }
-            tokens.extend(vocabulary.tokenize(&unescape(plain))?.into_iter().chain(control));
+    pub fn abilities(&self) -> &Abilities {
+        &self.survey.abilities
+    }
+
+    /// Refuses what the template would silently leave out.
+    pub fn check(&self, messages: &[&Message], options: &ReplyOptions) -> Result<()> {
+        let Abilities { tools, reasoning, always_reasons, efforts, .. } = self.abilities();
+        let has_calls = messages.iter().any(|message| message.role == Role::Tool || !message.calls.is_empty());
+        if !tools && (has_calls || options.most_calls() > 0) {
+            return Err(unusable("it has no place for tools and their results"));
         }
-        if let (Some(bos), _, true) = vocabulary.delimiters()
-            && tokens.first() != Some(&bos)
+        Err(Error::InvalidArgument(match &options.reasoning {
+            Reasoning::On if !reasoning => "the model's template has no reasoning to turn on".to_owned(),
+            Reasoning::Off if *always_reasons => "the model's template cannot turn reasoning off".to_owned(),
+            Reasoning::Effort(_) if efforts.is_empty() => "the model's template has no reasoning efforts".to_owned(),
+            Reasoning::Effort(effort) if !efforts.contains(effort) => {
+                format!("the model's template has no reasoning effort {effort:?}, only {}", efforts.join(", "))
+            }
+            _ => return Ok(()),
+        }))
+    }
+
+    pub fn prompt(&self, messages: &[&Message], options: &ReplyOptions, schemas: &Schemas) -> Result<Prompt> {
+        if let Some(bytes) = messages.iter().map(|message| message.bytes()).find(|&bytes| bytes > MAX_MESSAGE_BYTES) {
+            return Err(Error::InvalidArgument(format!(
+                "a message has {bytes} bytes, and the limit is {MAX_MESSAGE_BYTES}"
+            )));
+        }
+        if messages.is_empty() {
+            return Err(Error::InvalidArgument("there are no messages to reply to".to_owned()));
+        }
+        let bytes = messages.iter().map(|message| message.bytes()).sum();
+        let work = Work::for_request(messages.len(), bytes, schemas.bytes());
+        let mut variables = self.marks.escape_json(&options.template_variables.clone().into());
+        if let Reasoning::Effort(effort) = &options.reasoning {
+            variables["reasoning_effort"] = effort.clone().into();
+        }
+        let switch = match options.reasoning {
+            Reasoning::Default => self.survey.default_switch.clone(),
+            Reasoning::On | Reasoning::Effort(_) => true.into(),
+            Reasoning::Off => false.into(),
+        };
+        let thinks =
+            *variables.as_object_mut().expect("they were a map").entry("enable_thinking").or_insert(switch) != false;
+        let tools = options.tools.iter().map(|tool| self.marks.escape_json(&describe(tool, &tool.parameters)));
+        let mut request = json!({
+            "messages": self.describe(messages, false)?, "tools": Value::from_iter(tools), "tool_choice": "none",
+            "parallel_tool_calls": false, "schema": schemas.reply().map(|schema| self.marks.escape_json(schema.shown())),
+            "enable_thinking": thinks, "variables": variables,
+        });
+        let (mut layout, parser) = self.template.apply(&request, work).or_else(|error| {
+            request["messages"] = self.describe(messages, true)?;
+            self.template.apply(&request, work).map_err(|_| error)
+        })?;
+
+        let opening = self.opening(&layout, options);
+        layout.parts.push(Part { text: opening.clone(), is_input: false });
+        let tokens = self.marks.tokenize(&self.model, &layout.parts)?;
+        if tokens.is_empty() {
+            return Err(unusable("it gave an empty prompt"));
+        }
+        Ok(Prompt { tokens, layout, parser, request, work, opening })
+    }
+
+    /// The prompt shows the tools as they were given. The grammar needs them in another form, and so a second run.
+    pub fn format(&self, prompt: Prompt, options: &ReplyOptions, schemas: &Schemas) -> Result<Format> {
+        let Prompt { mut layout, mut parser, mut request, work, opening, .. } = prompt;
+        if schemas.constrain() {
+            request["tools"] =
+                options.callable().map(|tool| describe(tool, schemas.tool(&tool.name).enforced())).collect();
+            request["tool_choice"] = if options.must_call() { "required" } else { "auto" }.into();
+            request["parallel_tool_calls"] = (options.most_calls() > 1 && self.abilities().parallel_calls).into();
+            request["schema"] = schemas.reply().map(|schema| schema.enforced().clone()).into();
+            request["grammar"] = json!({"without_reasoning": options.reasoning == Reasoning::Off && opening.is_empty(), "raw_strings": schemas.raw_strings()});
+            (layout, parser) = self.template.apply(&request, work)?;
+        }
+        if let Some(grammar) = &mut layout.grammar {
+            grammar.gbnf = schemas.complete(&grammar.gbnf)?;
+        }
+        let grammar = layout.grammar.iter().map(|grammar| &grammar.gbnf);
+        let unknown_end = self.survey.unknown_reasoning_end.clone();
+        let read: Vec<_> = layout
+            .preserved
+            .iter()
+            .chain([&layout.reasoning_start])
+            .chain(&layout.reasoning_ends)
+            .chain(&layout.stops)
+            .chain(&unknown_end)
+            .chain(grammar)
+            .collect();
+        let (shown, hidden): (Vec<_>, Vec<_>) =
+            self.marks.iter().partition(|(_, name)| read.iter().any(|text| text.contains(name)));
+        let hidden = hidden
+            .into_iter()
+            .map(|(token, _)| token)
+            .filter(|&token| self.model.vocabulary().is_control(token))
+            .collect();
+        let shown = shown.into_iter().map(|(_, name)| name.to_owned()).collect();
+        let is_reasoning_skipped = !opening.is_empty();
+        let (opening, unknown_reasoning_end) = match unknown_end {
+            Some(end) => (String::new(), opening.is_empty().then_some(end)),
+            None => (opening, None),
+        };
+        Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning_end, shown, hidden })
+    }
+
+    /// What to add to the prompt so that the model does not reason, where the template's switch is not enough.
+    fn opening(&self, layout: &Layout, options: &ReplyOptions) -> String {
+        let is_off = options.reasoning == Reasoning::Off;
+        if let Some(end) = &self.survey.unknown_reasoning_end {
+            // llama.cpp's grammars leave no room for reasoning that it does not know of.
+            let is_closed = is_off || options.schema.is_some() || options.must_call();
+            return if is_closed { end.clone() } else { String::new() };
+        }
+        let is_ended = layout.reasoning_ends.iter().any(|end| layout.generation_prompt.contains(end));
+        match layout.reasoning_ends.first().filter(|_| is_off && self.survey.parses_reasoning) {
+            Some(end) if layout.is_reasoning_after(&layout.generation_prompt) => end.clone(),
+            Some(end) if !is_ended && !self.survey.has_switch => format!("{}{end}", layout.reasoning_start),
+            _ => String::new(),
+        }
+    }
+
+    /// The messages in OpenAI's form. Some templates refuse an empty reply, one with no reasoning, or two messages in a
+    /// row from one speaker. `is_mended` hides those from the template, and keeps all of the text.
+    fn describe(&self, messages: &[&Message], is_mended: bool) -> Result<Value> {
+        let (mut described, mut tool_names) = (Vec::<Value>::new(), HashMap::new());
+        let text = |text: &str, is_needed: bool| {
+            if text.is_empty() && is_needed { NOTHING.to_owned() } else { self.marks.escape(text) }
+        };
+        let is_plain = |message: &Message| message.role != Role::Tool && message.calls.is_empty();
+        for run in messages.chunk_by(|one, next| is_mended && one.role == next.role && is_plain(one) && is_plain(next))
         {
-            tokens.insert(0, bos);
-        }
-        Ok(Prompt { text, tokens })
-    }
-
-    /// Hides the first character of each control token's name.
-    fn escape(&self, mut text: &str) -> String {
-        let mut escaped = String::with_capacity(text.len());
-        while !text.is_empty() {
-            let name_start = self.control_names.find(text).map_or(text.len(), |found| found.start());
-            for (index, letter) in text.char_indices().take_while(|(index, _)| *index <= name_start) {
-                if index == name_start || letter == ESCAPE.0 {
-                    escaped += &format!("{}{}{}", ESCAPE.0, u32::from(letter), ESCAPE.1);
-                } else {
-                    escaped.push(letter);
-                }
+            let (first, content) =
+                (run[0], run.iter().map(|message| &*message.content).collect::<Vec<_>>().join("\n\n"));
+            let mut message =
+                json!({"role": first.role, "content": text(&content, is_mended && first.calls.is_empty())});
+            if first.role == Role::Assistant {
+                message["reasoning_content"] = text(&first.reasoning, is_mended).into();
             }
-            let mut after = text[name_start..].chars();
-            after.next();
-            text = after.as_str();
+            if let Some(id) = &first.call_id {
+                message["tool_call_id"] = text(id, false).into();
+                message["name"] = text(tool_names.get(id).map_or("", |name: &&String| name), false).into();
+            }
+            let mut calls = Vec::new();
+            for call in &first.calls {
+                tool_names.insert(&call.id, &call.name);
+                let parsed = schema::parse_arguments(call)?;
+                // Left as the model wrote them if possible, so that the cache still matches.
+                let escaped = self.marks.escape_json(&parsed);
+                let arguments = if escaped == parsed && !call.arguments.is_empty() {
+                    call.arguments.clone()
+                } else {
+                    escaped.to_string()
+                };
+                let function = json!({"name": text(&call.name, false), "arguments": arguments});
+                calls.push(json!({"type": "function", "id": text(&call.id, false), "function": function}));
+            }
+            if !calls.is_empty() {
+                message["tool_calls"] = calls.into();
+            }
+            described.push(message);
         }
-        escaped
+        Ok(described.into())
     }
 }
 
-fn unescape(text: &str) -> String {
-    let mut parts = text.split(ESCAPE.0);
-    let mut plain = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (number, rest) = part.split_once(ESCAPE.1).unwrap_or(("", part));
-        plain.extend(number.parse().ok().and_then(char::from_u32));
-        plain += rest;
-    }
-    plain
+fn describe(tool: &Tool, parameters: &Value) -> Value {
+    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": parameters}})
 }

@@ -1,9 +1,11 @@
 //! A reply as it is generated.
 
-use super::Chat;
-use super::stream::Stream;
+use std::ops::ControlFlow;
+
+use super::generation::Generation;
+use super::{Event, History, Message};
 use crate::resident::sealed::HasOwner;
-use crate::{Error, Result, Sampler, Token};
+use crate::{Context, Error, Result, Token};
 
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -12,7 +14,11 @@ use crate::{Error, Result, Sampler, Token};
 pub enum Stop {
     /// The model finished.
     End,
-    /// It reached [`ChatOptions::max_tokens`](super::ChatOptions::max_tokens).
+    /// The model finished with calls, and waits for their results.
+    ToolCalls,
+    /// It came to one of [`ReplyOptions::stop`](super::ReplyOptions::stop).
+    StopString,
+    /// It reached [`ReplyOptions::max_tokens`](super::ReplyOptions::max_tokens).
     MaxTokens,
     /// It filled the context.
     ContextFull,
@@ -40,35 +46,78 @@ pub struct ReplyInfo {
     pub reasoning: String,
 }
 
-/// The pieces of a reply, each whole characters. They join to the reply in [`Chat::messages`].
+/// The pieces of a reply's text, each whole characters. [`events`](Self::events) gives the reasoning and the calls too.
 ///
 /// It holds nothing on the GPU between pieces, so other models can run while it is half read.
-/// Dropping it cancels the rest, and keeps what has been read.
+/// Dropping it cancels the rest, and a [`Chat`](super::Chat) keeps what has been read.
 #[derive(Debug)]
 #[must_use = "the model generates only as the reply is read"]
 pub struct Reply<'a> {
-    pub(super) chat: &'a mut Chat,
-    pub(super) info: ReplyInfo,
-    pub(super) sampler: Sampler,
-    pub(super) stream: Stream,
-    /// Chosen, and not yet evaluated: that can wait until its successor is wanted.
-    pub(super) latest: Option<Token>,
+    context: &'a mut Context,
+    generation: Generation,
+    max_tokens: Option<usize>,
     /// The count of cancellations when it began.
-    pub(super) cancellations: u64,
+    cancellations: u64,
+    /// Chosen, and not yet evaluated: that can wait until its successor is wanted.
+    latest: Option<Token>,
+    /// It is given after the events of the step that failed.
+    failure: Option<Error>,
+    pub(super) info: ReplyInfo,
+    /// Its last message is this reply.
+    pub(super) history: Option<&'a mut History>,
 }
 
-impl Reply<'_> {
-    /// Generates one token, which may add nothing to the answer, as while the model reasons.
+impl<'a> Reply<'a> {
+    /// Reads the prompt, from the first token that the context does not already hold.
+    pub(super) fn begin(
+        context: &'a mut Context,
+        prompt: &[Token],
+        generation: Generation,
+        max_tokens: Option<usize>,
+        progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Self> {
+        let (cancellations, evaluated_before) = (context.owner().canceller().count(), context.evaluated());
+        context.read(prompt, progress)?;
+        let info = ReplyInfo {
+            stop: Stop::Cancelled,
+            prompt_tokens: prompt.len(),
+            prompt_tokens_evaluated: (context.evaluated() - evaluated_before) as usize,
+            tokens: 0,
+            dropped_messages: 0,
+            reasoning: String::new(),
+        };
+        Ok(Self { context, generation, max_tokens, cancellations, latest: None, failure: None, info, history: None })
+    }
+
+    /// Generates one token, which may add nothing to the text, as while the model reasons.
     /// Use it in place of `next` to be able to cancel at every token.
     pub fn step(&mut self) -> Option<Result<String>> {
+        let text = |event| if let Event::Text(text) = event { Some(text) } else { None };
+        Some(self.step_events()?.map(|events| events.into_iter().filter_map(text).collect()))
+    }
+
+    /// As [`step`](Self::step), with all that the token adds.
+    pub fn step_events(&mut self) -> Option<Result<Vec<Event>>> {
         if self.info.stop != Stop::Cancelled {
-            return None;
+            return self.failure.take().map(Err);
         }
-        let piece = self.generate().inspect_err(|_| self.info.stop = Stop::Failed);
-        if let (Ok(piece), Some(answer)) = (&piece, self.chat.messages.last_mut()) {
-            answer.content += piece;
+        let mut events = Vec::new();
+        let stop = self.generate(&mut events);
+        match stop.and_then(|stop| stop.map(|stop| self.generation.finish(stop, &mut events)).transpose()) {
+            Ok(None) => return Some(Ok(events)),
+            Ok(Some(stop)) => self.info.stop = stop,
+            Err(error) => (self.info.stop, self.failure) = (Stop::Failed, Some(error)),
         }
-        Some(piece)
+        self.info.reasoning = self.message().reasoning.trim().to_owned();
+        Some(self.failure.take_if(|_| events.is_empty()).map_or(Ok(events), Err))
+    }
+
+    /// The rest of the reply as events. They add up to its [`message`](Self::message).
+    pub fn events(&mut self) -> impl Iterator<Item = Result<Event>> + use<'_, 'a> {
+        std::iter::from_fn(|| self.step_events()).flat_map(|step| match step {
+            Ok(events) => events.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
     }
 
     /// The facts so far. Until the reply ends, its stop reason is [`Stop::Cancelled`] and its reasoning empty.
@@ -76,38 +125,43 @@ impl Reply<'_> {
         &self.info
     }
 
+    /// The reply so far. It has only those calls that are complete and follow their schemas.
+    pub fn message(&self) -> Message {
+        self.generation.message()
+    }
+
     /// Reads the rest, and returns it as one text.
     pub fn text(self) -> Result<String> {
         self.collect()
     }
 
-    fn generate(&mut self) -> Result<String> {
-        let context = &mut self.chat.context;
-        if context.owner().canceller().count() != self.cancellations {
-            return Err(Error::Cancelled);
-        }
-        if self.chat.max_tokens.is_some_and(|most| self.info.tokens >= most) {
-            return Ok(self.finish(Stop::MaxTokens));
-        }
-        if let Some(latest) = self.latest {
-            if context.tokens().len() == context.size() {
-                return Ok(self.finish(Stop::ContextFull));
-            }
-            context.evaluate(&[latest])?;
-        }
-        let token = self.sampler.sample(context.logits().unwrap_or_default())?;
-        let vocabulary = context.model().vocabulary();
-        if vocabulary.is_end(token) {
-            return Ok(self.finish(Stop::End));
-        }
-        self.latest = Some(token);
-        self.info.tokens += 1;
-        Ok(self.stream.push(&vocabulary.bytes_as(token, true)?, vocabulary.is_control(token)))
+    /// Reads the rest, and returns the whole reply.
+    pub fn finish(&mut self) -> Result<Message> {
+        self.events().try_for_each(|event| event.map(drop))?;
+        Ok(self.message())
     }
 
-    fn finish(&mut self, stop: Stop) -> String {
-        self.info.stop = stop;
-        self.stream.finish()
+    fn generate(&mut self, events: &mut Vec<Event>) -> Result<Option<Stop>> {
+        if self.context.owner().canceller().count() != self.cancellations {
+            return Err(Error::Cancelled);
+        }
+        if self.max_tokens.is_some_and(|most| self.info.tokens >= most) {
+            return Ok(Some(Stop::MaxTokens));
+        }
+        if let Some(latest) = self.latest {
+            if self.context.tokens().len() == self.context.size() {
+                return Ok(Some(Stop::ContextFull));
+            }
+            self.context.evaluate(&[latest])?;
+        }
+        let ControlFlow::Continue((token, stop)) =
+            self.generation.advance(self.context.logits().unwrap_or_default(), events)?
+        else {
+            return Ok(Some(Stop::End));
+        };
+        self.latest = Some(token);
+        self.info.tokens += 1;
+        Ok(stop)
     }
 }
 
@@ -121,7 +175,10 @@ impl Iterator for Reply<'_> {
 
 impl Drop for Reply<'_> {
     fn drop(&mut self) {
-        self.chat.last_reply =
-            Some(ReplyInfo { reasoning: self.stream.reasoning.trim().to_owned(), ..self.info.clone() });
+        if let Some(history) = self.history.take() {
+            let message = self.generation.message();
+            history
+                .end_reply(ReplyInfo { reasoning: message.reasoning.trim().to_owned(), ..self.info.clone() }, message);
+        }
     }
 }

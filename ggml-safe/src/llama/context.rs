@@ -122,6 +122,21 @@ impl Context {
         self.logits().ok_or_else(native::engine_error)
     }
 
+    /// Makes `tokens` the sequence, evaluating only those after the first difference, and the last in any case.
+    /// If it fails or is cancelled, the sequence keeps those that it has read.
+    pub(crate) fn read(&mut self, tokens: &[Token], progress: impl FnMut(f32) -> ControlFlow<()>) -> Result<()> {
+        let before_last = &tokens[..tokens.len().saturating_sub(1)];
+        let cached = self.tokens.iter().zip(before_last).take_while(|(old, new)| old == new).count();
+        self.truncate(cached);
+        let evaluated = self.evaluated();
+        let result = self.evaluate_with(&tokens[cached..], progress).map(drop);
+        // Unless something was evaluated, the end of the cache may still be that of the old sequence.
+        if result.is_err() && self.evaluated() > evaluated && self.cache.length > cached {
+            self.tokens.extend(&tokens[cached..self.cache.length]);
+        }
+        result
+    }
+
     /// The logits for the next token, if the latest change was a successful evaluation.
     pub fn logits(&self) -> Option<&[f32]> {
         // SAFETY: a row has one value for each token of the vocabulary, and only `&mut self` changes it.

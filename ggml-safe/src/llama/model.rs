@@ -1,16 +1,18 @@
 //! Loading a GGUF model.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Once};
 
 use ggml_sys as sys;
+use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Context, ContextOptions, Vocabulary};
+use super::pieces::Pieces;
+use super::{Context, ContextOptions, Vocabulary, words};
 use crate::owner::{Owned, Owner, Turn, name_for};
 use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
@@ -37,6 +39,7 @@ struct Model {
     fingerprint: u128,
     /// llama.cpp keeps a list of the model's adapters, and does not lock it.
     adapters: Mutex<()>,
+    pieces: OnceCell<Arc<Pieces>>,
 }
 
 #[derive(Debug)]
@@ -73,6 +76,7 @@ impl Llama {
             options,
             fingerprint,
             adapters: Mutex::new(()),
+            pieces: OnceCell::new(),
         };
         Ok(Self(Arc::new(model)))
     }
@@ -123,6 +127,21 @@ impl Llama {
         self.0.fingerprint
     }
 
+    /// Listed at the first use, which for most programs never comes.
+    pub(crate) fn pieces(&self) -> Result<Arc<Pieces>> {
+        self.0.pieces.get_or_try_init(|| Pieces::new(self.vocabulary()).map(Arc::new)).cloned()
+    }
+
+    /// A short value from the file's header, as text.
+    pub(super) fn metadata(&self, key: &str) -> Option<String> {
+        let (key, mut text) = (CString::new(key).ok()?, [0; 64]);
+        // SAFETY: the model is alive, and the output has the length given. It is always ended with NUL.
+        unsafe {
+            (sys::llama_model_meta_val_str(self.as_ptr(), key.as_ptr(), text.as_mut_ptr(), text.len()) >= 0)
+                .then(|| native::string(text.as_ptr()))
+        }
+    }
+
     pub(super) fn lock_adapters(&self) -> MutexGuard<'_, ()> {
         self.0.adapters.lock()
     }
@@ -165,7 +184,10 @@ impl RawModel {
         params.tensor_split = split.as_ptr();
         // SAFETY: the path, the lists and any callback's data outlive the call.
         let raw = native::call(|| unsafe {
-            INIT.call_once(|| sys::llama_backend_init());
+            INIT.call_once(|| {
+                sys::llama_backend_init();
+                sys::llama_set_regex_split(Some(words::split));
+            });
             sys::try_llama_model_load_from_file(c_path.as_ptr(), params)
         })?;
         NonNull::new(raw).map(Self).ok_or_else(|| {

@@ -1,5 +1,6 @@
 //! Text to tokens and back.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use ggml_sys as sys;
@@ -40,11 +41,17 @@ impl<'a> Vocabulary<'a> {
         self.tokenize_as(prompt, true, true)
     }
 
+    /// As [`tokenize_prompt`](Self::tokenize_prompt), with no start token.
+    pub(super) fn tokenize_marked(self, text: &str) -> Result<Vec<Token>> {
+        self.tokenize_as(text, false, true)
+    }
+
     fn tokenize_as(self, text: &str, add_special: bool, parse_special: bool) -> Result<Vec<Token>> {
         self.require_tokenizer()?;
         let length = i32::try_from(text.len())
             .map_err(|_| Error::InvalidArgument("text over 2 GiB cannot be tokenized".to_owned()))?;
-        fill(text.len() / 2 + 8, |tokens: *mut Token, room| {
+        // Too little room would mean tokenizing twice.
+        fill(text.len() + 8, |tokens: *mut Token, room| {
             // SAFETY: the text and the output are valid for the lengths given.
             unsafe {
                 sys::try_llama_tokenize(
@@ -80,9 +87,31 @@ impl<'a> Vocabulary<'a> {
         self.check(token).is_ok_and(|token| unsafe { sys::llama_vocab_is_eog(self.raw, token) })
     }
 
-    /// The tokens that plain text cannot give.
-    pub(crate) fn control_tokens(self) -> impl Iterator<Item = Token> {
-        (0..self.size() as Token).filter(move |&token| self.is_control(token))
+    /// The tokens that the model's file says never to generate.
+    pub(super) fn suppressed(self) -> impl Iterator<Item = Token> {
+        let mut count = 0;
+        // SAFETY: the vocabulary is alive.
+        let tokens = unsafe { sys::llama_vocab_get_suppress_tokens(self.raw, &mut count) };
+        // SAFETY: it owns this many.
+        (0..count as usize).map(move |index| unsafe { *tokens.add(index) }.cast_unsigned())
+    }
+
+    /// The token's name as the file spells it, which for ordinary tokens may differ from its bytes.
+    pub(crate) fn spelling(self, token: Token) -> Result<&'a [u8]> {
+        self.require_tokenizer()?;
+        let token = self.check(token)?;
+        // SAFETY: the token is in range, and the vocabulary owns the C string.
+        Ok(unsafe { CStr::from_ptr(sys::llama_vocab_get_text(self.raw, token)) }.to_bytes())
+    }
+
+    /// Whether it was added to the trained vocabulary. Plain text can give such a token.
+    pub(crate) fn is_user_defined(self, token: Token) -> bool {
+        self.has(token, sys::LLAMA_TOKEN_ATTR_USER_DEFINED)
+    }
+
+    /// Whether it stands for text that no other token spells.
+    pub(crate) fn is_unknown(self, token: Token) -> bool {
+        self.has(token, sys::LLAMA_TOKEN_ATTR_UNKNOWN)
     }
 
     pub(crate) fn is_control(self, token: Token) -> bool {
@@ -113,10 +142,6 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
-    pub(super) fn as_ptr(self) -> *const sys::llama_vocab {
-        self.raw
-    }
-
     /// Whether `tokens` can follow `before` others in a context of `size`.
     pub(super) fn check_sequence(self, tokens: &[Token], before: usize, size: usize) -> Result<()> {
         if tokens.is_empty() {
@@ -128,7 +153,7 @@ impl<'a> Vocabulary<'a> {
         tokens.iter().try_for_each(|&token| self.check(token).map(drop))
     }
 
-    fn check(self, token: Token) -> Result<sys::llama_token> {
+    pub(super) fn check(self, token: Token) -> Result<sys::llama_token> {
         if (token as usize) < self.size() {
             return Ok(token.cast_signed());
         }

@@ -375,6 +375,16 @@ pub struct llama_embd {
     pub n_rows: usize,
     pub n_embd: usize,
 }
+pub type llama_regex_split_callback = ::std::option::Option<
+    unsafe extern "C" fn(
+        regex: *const u32,
+        n_regex: usize,
+        text: *const u32,
+        spans: *const usize,
+        n_spans: usize,
+        words: *mut usize,
+    ) -> usize,
+>;
 pub type llama_sampler_context_t = *mut ::std::os::raw::c_void;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -484,6 +494,16 @@ pub struct llama_memory_usage {
     pub weights: usize,
     pub state: usize,
     pub compute: usize,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct chat_template {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct chat_parser {
+    _unused: [u8; 0],
 }
 unsafe extern "C" {
     pub fn llama_ftype_name(ftype: llama_ftype) -> *const ::std::os::raw::c_char;
@@ -969,6 +989,7 @@ unsafe extern "C" {
         add_special: bool,
         parse_special: bool,
     ) -> i32;
+    pub fn llama_set_regex_split(callback: llama_regex_split_callback);
     pub fn llama_token_to_piece(
         vocab: *const llama_vocab,
         token: llama_token,
@@ -1243,4 +1264,31 @@ unsafe extern "C" {
         ctx: *const llama_context,
         host: bool,
     ) -> llama_memory_usage;
+    pub fn try_chat_template_init(
+        model: *const llama_model,
+        source: *const ::std::os::raw::c_char,
+        work: usize,
+    ) -> *mut chat_template;
+    pub fn chat_template_free(templates: *mut chat_template);
+    pub fn try_chat_template_caps(
+        templates: *const chat_template,
+    ) -> *const ::std::os::raw::c_char;
+    pub fn try_chat_template_run(
+        templates: *const chat_template,
+        variables: *const ::std::os::raw::c_char,
+        work: usize,
+    ) -> *const ::std::os::raw::c_char;
+    pub fn try_chat_template_apply(
+        templates: *const chat_template,
+        request: *const ::std::os::raw::c_char,
+        work: usize,
+        parser: *mut *mut chat_parser,
+    ) -> *const ::std::os::raw::c_char;
+    pub fn try_chat_parse(
+        parser: *const chat_parser,
+        text: *const ::std::os::raw::c_char,
+        length: usize,
+        is_partial: bool,
+    ) -> *const ::std::os::raw::c_char;
+    pub fn chat_parser_free(parser: *mut chat_parser);
 }

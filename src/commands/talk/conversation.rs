@@ -6,49 +6,71 @@ use serde_json::json;
 
 use super::Talk;
 use super::input::Input;
+use super::session::Session;
 use super::switches::Switches;
-use crate::interrupt::Interrupt;
+use crate::interrupt::{self, Interrupt};
+use crate::setup::advise_on_whisper;
 use crate::{audio, console};
 
 pub struct Conversation<'a> {
     pub options: &'a Talk,
     pub gpu: Gpu,
-    pub whisper: Whisper,
+    /// Loaded for the first recording.
+    pub whisper: Option<Whisper>,
     pub chat: Chat,
+    pub session: Option<Session>,
     pub switches: Switches,
     pub interrupt: Interrupt,
 }
 
 impl Conversation<'_> {
-    pub fn take_turn(&mut self, input: &Input) -> Result<()> {
+    /// Reports the turn however it ends, also if its input could not be read.
+    pub fn take_turn(&mut self, input: Result<Input>) -> Result<()> {
         self.switches.clear();
-        let said = self.hear(input)?;
-        if said.is_empty() {
-            return self.report("", "", None);
-        }
-        let (interrupt, before) = (self.interrupt.clone(), self.chat.messages().len());
-        let answered = interrupt.during(|| {
-            let answered = self.answer(&said);
-            // A reply that was cut short is kept too, whatever cut it.
-            self.options.session.iter().try_for_each(|path| self.chat.save(path))?;
-            answered
+        let (mut said, before) = (String::new(), self.chat.messages().len());
+        let outcome = input.and_then(|input| {
+            said = self.hear(input)?;
+            if said.is_empty() {
+                return Ok(());
+            }
+            self.interrupt.clone().during(|| {
+                let answered = self.answer(&said);
+                // A reply that was cut short is kept too, whatever cut it.
+                self.session.iter_mut().try_for_each(|session| session.save(&mut self.chat))?;
+                answered
+            })
         });
-        if let (Some(reply), Some(info)) = (self.chat.messages().get(before + 1), self.chat.last_reply()) {
-            self.report(&said, &reply.content, Some(info))?;
+        let reply = self.chat.messages().get(before + 1).map(|reply| &*reply.content).zip(self.chat.last_reply());
+        if self.options.json {
+            self.print_object(&said, reply, outcome.as_ref().err())?;
+        } else if let Some((_, info)) = reply {
+            end_reply(info.stop)?;
         }
-        answered
+        outcome
     }
 
-    fn hear(&mut self, input: &Input) -> Result<String> {
+    fn hear(&mut self, input: Input) -> Result<String> {
         let path = match input {
-            Input::Typed(text) => return Ok(text.clone()),
+            Input::Typed(text) => return Ok(text),
             Input::Recording(path) => path,
         };
-        self.whisper.prefetch();
-        let audio = audio::read(path)?;
-        let Self { interrupt, whisper, options, .. } = self;
-        let transcript = interrupt.during(|| options.speech.transcribe(whisper, path, &audio, || interrupt.check()))?;
-        self.switches.show("whisper");
+        audio::check_exists(&path)?;
+        let Self { interrupt, whisper, options, gpu, switches, .. } = self;
+        let whisper = match whisper {
+            Some(whisper) => whisper,
+            None => {
+                let loaded = Whisper::load(gpu, options.speech.model.path()?, options.budget.device.whisper_options());
+                let whisper = whisper.insert(loaded.map_err(advise_on_whisper)?);
+                whisper.set_name("whisper");
+                switches.clear();
+                whisper
+            }
+        };
+        whisper.prefetch();
+        let audio = audio::read(&path)?;
+        let transcript =
+            interrupt.during(|| options.speech.transcribe(whisper, &path, &audio, || interrupt.check()))?;
+        switches.show("whisper");
         if !options.json && !transcript.text().is_empty() {
             console::print(format!("> {}\n", transcript.text()))?;
         }
@@ -75,33 +97,40 @@ impl Conversation<'_> {
         Ok(())
     }
 
-    fn report(&self, said: &str, reply: &str, info: Option<&ReplyInfo>) -> Result<()> {
-        if self.options.json {
-            let count = |field: fn(&ReplyInfo) -> usize| info.map_or(0, field);
-            return console::print_json(&json!({
-                "transcript": said,
-                "reply": reply,
-                "reasoning": info.map_or("", |info| &info.reasoning),
-                "stop": info.map_or(json!("no_speech"), |info| json!(info.stop)),
-                "prompt_tokens": count(|info| info.prompt_tokens),
-                "prompt_tokens_evaluated": count(|info| info.prompt_tokens_evaluated),
-                "reply_tokens": count(|info| info.tokens),
-                "dropped_messages": count(|info| info.dropped_messages),
-                "device": self.gpu.device().to_string(),
-                "peak_vram_bytes": self.gpu.status().peak,
-                "switches": self.switches.as_json(),
-            }));
-        }
-        let Some(info) = info else {
-            return Ok(());
+    fn print_object(&self, said: &str, reply: Option<(&str, &ReplyInfo)>, error: Option<&anyhow::Error>) -> Result<()> {
+        let (reply, info) = reply.unzip();
+        let failure = error.filter(|error| !interrupt::is_cause_of(error));
+        let stop = match info {
+            _ if failure.is_some() => json!(Stop::Failed),
+            Some(info) => json!(info.stop),
+            None if error.is_some() => json!(Stop::Cancelled),
+            None => json!("no_speech"),
         };
-        console::print("\n")?;
-        match info.stop {
-            Stop::MaxTokens => console::note("the reply reached --max-tokens"),
-            Stop::ContextFull => console::note("the reply filled the context: a larger --ctx gives it room"),
-            Stop::Cancelled => console::note("the reply was stopped"),
-            _ => {}
-        }
-        Ok(())
+        let count = |field: fn(&ReplyInfo) -> usize| info.map_or(0, field);
+        console::print_json(&json!({
+            "transcript": said,
+            "reply": reply.unwrap_or_default(),
+            "reasoning": info.map_or("", |info| &info.reasoning),
+            "stop": stop,
+            "error": failure.map(|error| format!("{error:#}")),
+            "prompt_tokens": count(|info| info.prompt_tokens),
+            "prompt_tokens_evaluated": count(|info| info.prompt_tokens_evaluated),
+            "reply_tokens": count(|info| info.tokens),
+            "dropped_messages": count(|info| info.dropped_messages),
+            "device": self.gpu.device().to_string(),
+            "peak_vram_bytes": self.gpu.status().peak,
+            "switches": self.switches.as_json(),
+        }))
     }
+}
+
+fn end_reply(stop: Stop) -> Result<()> {
+    console::print("\n")?;
+    match stop {
+        Stop::MaxTokens => console::note("the reply reached --max-tokens"),
+        Stop::ContextFull => console::note("the reply filled the context: a larger --ctx gives it room"),
+        Stop::Cancelled => console::note("the reply was stopped"),
+        _ => {}
+    }
+    Ok(())
 }

@@ -2,21 +2,23 @@
 
 mod conversation;
 mod input;
+mod session;
 mod switches;
+mod text;
 
-use std::fs;
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Message, Resident, Role, Sampling, Whisper};
+use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Reasoning, Resident, Sampling};
 
 use crate::interrupt::{self, Interrupt};
-use crate::setup::{BudgetArguments, LlmArguments, SpeechArguments, advise_on_whisper};
+use crate::setup::{BudgetArguments, LlmArguments, SpeechArguments};
 use crate::{audio, console, placement};
 use conversation::Conversation;
 use input::Input;
+use session::Session;
 use switches::Switches;
 
 #[derive(clap::Args)]
@@ -38,9 +40,9 @@ pub struct Talk {
     /// The most tokens in a reply [default: until the model stops or the context is full]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// How freely to choose words; 0 always takes the likeliest
-    #[arg(long, value_name = "T", default_value_t = Sampling::default().temperature)]
-    temperature: f32,
+    /// How freely to choose words; 0 always takes the likeliest [default: what the model's file recommends, or 0.7]
+    #[arg(long, value_name = "T")]
+    temperature: Option<f32>,
     /// Make the choices repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
@@ -50,8 +52,14 @@ pub struct Talk {
     /// A Jinja chat template to use in place of the model's own
     #[arg(long, value_name = "FILE")]
     chat_template: Option<PathBuf>,
-    /// Ask a reasoning model to answer at once
-    #[arg(long)]
+    /// A JSON Schema that every reply must follow
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// Have the model reason first: on, or an effort such as low or high [default: as its template does]
+    #[arg(long, value_name = "EFFORT")]
+    reasoning: Option<String>,
+    /// Have a reasoning model answer at once
+    #[arg(long, conflicts_with = "reasoning")]
     no_reasoning: bool,
     /// Resume the conversation in this file if there is one, and save it there after each turn
     #[arg(long, value_name = "FILE")]
@@ -62,73 +70,65 @@ pub struct Talk {
     /// Print one JSON object for each turn
     #[arg(long)]
     json: bool,
+    /// Read each line of standard input as JSON: {"text": "a message"} or {"audio": "a path"}
+    #[arg(long, conflicts_with = "audio")]
+    json_input: bool,
 }
 
 impl Talk {
     pub fn run(self) -> Result<()> {
         self.audio.iter().try_for_each(|path| audio::check_exists(path))?;
+        self.speech.model.check_file()?;
+        let mut session = self.session.as_deref().map(Session::open).transpose()?;
         let switches = Switches::default();
         let gpu = self.budget.open(|builder| builder.release_after(self.keep_alive).on_switch(switches.recorder()))?;
-        let whisper = self.speech.model.path()?;
-        let chat = self.start_chat(&gpu)?;
-        // Last, since it is needed first.
-        let whisper = Whisper::load(&gpu, whisper, self.budget.device.whisper_options()).map_err(advise_on_whisper)?;
-        // The output names the two by their roles.
-        whisper.set_name("whisper");
-        chat.set_name("llama");
+        let mut chat = self.start_chat(&gpu)?;
+        session.iter_mut().try_for_each(|session| session.resume(&mut chat, self.system.as_deref()))?;
 
-        let mut conversation =
-            Conversation { options: &self, gpu, whisper, chat, switches, interrupt: Interrupt::install()? };
+        let interrupt = Interrupt::install()?;
+        let mut conversation = Conversation { options: &self, gpu, whisper: None, chat, session, switches, interrupt };
         if self.audio.is_empty() {
             return follow_lines(&mut conversation);
         }
-        self.audio.iter().try_for_each(|path| conversation.take_turn(&Input::Recording(path.clone())))
+        self.audio.iter().try_for_each(|path| conversation.take_turn(Ok(Input::Recording(path.clone()))))
     }
 
     fn start_chat(&self, gpu: &Gpu) -> Result<Chat> {
-        let read = |path: &PathBuf| fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"));
-        let template = self.chat_template.as_ref().map(read).transpose()?;
+        let template = self.chat_template.as_deref().map(text::read_file).transpose()?;
+        let read_schema =
+            |path| serde_json::from_str(&text::read_file(path)?).with_context(|| format!("{path:?} is not JSON"));
+        let schema = self.schema.as_deref().map(read_schema).transpose()?;
         let (path, plan) = self.llm.fit(gpu, self.budget.device.threads)?;
         console::note(placement::describe(&plan, gpu.device()));
+        let llama = Llama::load(gpu, path, plan.model)?;
+        let recommended = llama.sampling();
         let options = ChatOptions {
             context: plan.context,
             system: self.system.clone(),
-            sampling: Sampling { temperature: self.temperature, seed: self.seed, ..Sampling::default() },
+            sampling: Sampling {
+                temperature: self.temperature.unwrap_or(recommended.temperature),
+                seed: self.seed,
+                ..recommended
+            },
             max_tokens: self.max_tokens,
-            template: template.map(|template| template.trim_start_matches('\u{FEFF}').replace("\r\n", "\n")),
+            template,
             reasoning: !self.no_reasoning,
         };
-        let mut chat = Llama::load(gpu, path, plan.model)?.chat(options).map_err(|error| match error {
+        let mut chat = llama.chat(options).map_err(|error| match error {
             Error::ChatTemplate(_) => anyhow!("{error}; give one with --chat-template FILE"),
             error => error.into(),
         })?;
-        self.resume(&mut chat)?;
+        // The output names the two models by their roles.
+        chat.set_name("llama");
+        chat.options_mut().schema = schema;
+        if let Some(effort) = self.reasoning.as_deref().map(|effort| effort.trim().to_lowercase()) {
+            chat.options_mut().reasoning = if effort == "on" { Reasoning::On } else { Reasoning::Effort(effort) };
+        }
+        if self.no_reasoning && !chat.abilities().reasoning {
+            console::note("--no-reasoning changes nothing, because the model's template has no reasoning");
+        }
+        chat.check_options()?;
         Ok(chat)
-    }
-
-    fn resume(&self, chat: &mut Chat) -> Result<()> {
-        let Some(path) = &self.session else {
-            return Ok(());
-        };
-        if !path.try_exists().with_context(|| format!("cannot read {path:?}"))? {
-            // Better to learn now that it cannot be written.
-            return Ok(chat.save(path)?);
-        }
-        let resumed = chat.resume(path)?;
-        if let Some(system) = &self.system {
-            let rest = chat.messages().iter().skip_while(|message| message.role == Role::System).cloned();
-            chat.set_messages([Message::new(Role::System, system)].into_iter().chain(rest).collect());
-        }
-        let cache = if resumed.is_cached {
-            String::new()
-        } else {
-            format!(
-                ". They will be read again: the model ({} then), its settings or llama.cpp has changed",
-                resumed.model
-            )
-        };
-        console::note(format!("resumed {} messages{cache}", chat.messages().len()));
-        Ok(())
     }
 }
 
@@ -138,9 +138,13 @@ fn follow_lines(conversation: &mut Conversation<'_>) -> Result<()> {
         console::note("Type a message or the path of a recording. Ctrl-C stops a reply, and Ctrl-D ends.");
     }
     let mut failures = 0;
-    for line in io::stdin().lock().split(b'\n') {
-        match Input::parse(&line?).and_then(|input| input.map_or(Ok(()), |input| conversation.take_turn(&input))) {
-            Err(error) if error.is::<io::Error>() => return Err(error),
+    for line in text::lines(io::stdin().lock())? {
+        let parse = if conversation.options.json_input { Input::parse_json } else { Input::parse };
+        let Some(input) = line.and_then(|line| parse(&line)).transpose() else {
+            continue;
+        };
+        match conversation.take_turn(input) {
+            Err(error) if error.is::<io::Error>() || error.is::<text::NotText>() => return Err(error),
             Err(error) if !interrupt::is_cause_of(&error) => {
                 console::error(&error);
                 failures += 1;

@@ -77,3 +77,12 @@ fn languages_beams_prompts_and_threads_are_checked() {
     assert_fails!(whisper.window(&speech).unwrap().logits_after(&[u32::MAX]), Error::InvalidArgument(_));
     assert_fails!(whisper.window(&speech).unwrap().logits_after(&[1; 449]), Error::ContextFull { .. });
 }
+
+#[test]
+fn a_prompt_with_long_runs_needs_little_stack() {
+    let (mut whisper, speech) = (load_whisper(&gpu(), synthetic("whisper-toy")), recording("word"));
+    let prompt = Some(["=", "a", " ", "7", "word "].map(|run| run.repeat(200_000)).concat());
+    let options = TranscribeOptions { prompt, ..TranscribeOptions::default() };
+    let transcribe = || whisper.transcribe_with(&speech, &options, |_| ControlFlow::Continue(()));
+    assert!(!crate::support::on_small_stack(transcribe).unwrap().text().is_empty());
+}

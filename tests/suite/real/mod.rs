@@ -3,6 +3,7 @@
 mod conversation;
 mod conversion;
 mod speech;
+mod tools;
 
 use std::env;
 use std::path::PathBuf;

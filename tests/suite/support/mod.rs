@@ -4,6 +4,7 @@ pub mod card;
 pub mod events;
 mod pair;
 pub mod raw;
+pub mod scripted;
 
 use std::collections::HashMap;
 use std::env;
@@ -81,6 +82,12 @@ pub fn wait_until(is_done: impl Fn() -> bool) {
         assert!(Instant::now() < deadline, "it did not happen");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Runs work on a thread with the stack that Rust gives by default.
+pub fn on_small_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let thread = std::thread::Builder::new().stack_size(2 << 20);
+    std::thread::scope(|scope| thread.spawn_scoped(scope, work).unwrap().join().unwrap())
 }
 
 pub fn command_path() -> PathBuf {

@@ -1,0 +1,99 @@
+//! Replies without a history: messages go in, and a reply comes out.
+
+use std::ops::ControlFlow;
+
+use super::generation::Generation;
+use super::prompt::{Prompt, Prompter};
+use super::schema::Schemas;
+use super::{Abilities, Message, Reply, ReplyOptions};
+use crate::owner::Owner;
+use crate::resident::sealed::HasOwner;
+use crate::{Context, ContextOptions, Error, Llama, Result, Token};
+
+/// How to make a [`Responder`].
+#[derive(Clone, Debug, Default)]
+pub struct ResponderOptions {
+    /// The context that holds the latest prompt and reply.
+    pub context: ContextOptions,
+    /// A Jinja chat template of up to 256 KiB to use in place of the model's own.
+    pub template: Option<String>,
+}
+
+/// Replies to any list of messages. It keeps none of them, but reuses its cache up to the first difference from the
+/// previous prompt and reply. [`Chat`](super::Chat) adds a history.
+#[derive(Debug)]
+pub struct Responder {
+    pub(super) context: Context,
+    pub(super) prompter: Prompter,
+}
+
+impl Llama {
+    /// Creates a responder with a context of its own.
+    pub fn responder(&self, options: ResponderOptions) -> Result<Responder> {
+        Ok(Responder {
+            prompter: Prompter::new(self, options.template.as_deref())?,
+            context: self.context(options.context)?,
+        })
+    }
+}
+
+impl Responder {
+    /// Reads the messages, and returns the reply to be read piece by piece. A message can have up to 16 MiB.
+    pub fn respond(&mut self, messages: &[Message], options: &ReplyOptions) -> Result<Reply<'_>> {
+        self.respond_with(messages, options, |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`respond`](Self::respond), with [`Context::evaluate_with`]'s `progress` while the prompt is read. If that
+    /// is cancelled, the part that has been read stays cached.
+    pub fn respond_with(
+        &mut self,
+        messages: &[Message],
+        options: &ReplyOptions,
+        progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Reply<'_>> {
+        let (messages, schemas) = (Vec::from_iter(messages), Schemas::new(options)?);
+        self.prompter.check(&messages, options)?;
+        let prompt = self.prompter.prompt(&messages, options, &schemas)?;
+        self.begin(prompt, options, schemas, 0, progress)
+    }
+
+    /// The tokens that the model would be given, even where a reply would be refused because the template leaves something out.
+    pub fn prompt_for(&self, messages: &[Message], options: &ReplyOptions) -> Result<Vec<Token>> {
+        Ok(self.prompter.prompt(&Vec::from_iter(messages), options, &Schemas::new(options)?)?.tokens)
+    }
+
+    /// What its template supports.
+    pub fn abilities(&self) -> &Abilities {
+        self.prompter.abilities()
+    }
+
+    /// The context that holds the latest prompt and reply.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(super) fn begin(
+        &mut self,
+        prompt: Prompt,
+        options: &ReplyOptions,
+        schemas: Schemas,
+        seed_offset: u32,
+        progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Reply<'_>> {
+        let tokens = prompt.tokens.clone();
+        self.check_size(&tokens)?;
+        let generation = Generation::new(self.context.model(), &self.prompter, prompt, options, schemas, seed_offset)?;
+        Reply::begin(&mut self.context, &tokens, generation, options.max_tokens, progress)
+    }
+
+    pub(super) fn check_size(&self, tokens: &[Token]) -> Result<()> {
+        let (needed, available) = (tokens.len(), self.context.size());
+        if needed > available { Err(Error::ContextFull { needed, available }) } else { Ok(()) }
+    }
+}
+
+impl HasOwner for Responder {
+    fn owner(&self) -> &Owner {
+        self.context.owner()
+    }
+}

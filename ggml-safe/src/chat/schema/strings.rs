@@ -1,0 +1,133 @@
+//! The grammar of the strings that match a pattern.
+
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look};
+use serde_json::{Map, Value};
+
+use super::simplify::counts;
+
+type Lengths = (u32, Option<u32>);
+
+/// As a JSON string. `None` if a grammar cannot say it, as with a lookahead.
+pub(super) fn quoted(pattern: &str, lengths: Lengths) -> Option<String> {
+    Some(format!(r#""\"" ({}) "\"""#, Writer { is_quoted: true }.pattern(pattern, lengths)?))
+}
+
+/// Without quotes or escapes. `None` if these keywords are not those of a restricted string.
+pub(super) fn raw(keywords: &Map<String, Value>) -> Option<String> {
+    let writer = Writer { is_quoted: false };
+    let constants = keywords.get("const").map(std::slice::from_ref).or_else(|| Some(keywords.get("enum")?.as_array()?));
+    if let Some(constants) = constants {
+        return Some(
+            constants
+                .iter()
+                .map(|text| writer.write(&Hir::literal(text.as_str()?.as_bytes())))
+                .collect::<Option<Vec<_>>>()?
+                .join(" | "),
+        );
+    }
+    match (keywords.get("pattern"), counts(keywords, "minLength", "maxLength").ok()?) {
+        (Some(pattern), lengths) => writer.pattern(pattern.as_str()?, lengths),
+        (None, (0, None)) => None,
+        (None, lengths) => writer.pattern("^.*$", lengths),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Writer {
+    is_quoted: bool,
+}
+
+impl Writer {
+    fn pattern(self, pattern: &str, lengths: Lengths) -> Option<String> {
+        // In a schema these classes are ASCII. With CRLF mode, a dot matches neither end of a line.
+        let ascii = [(r"\d", "[0-9]"), (r"\w", "[0-9A-Za-z_]"), (r"\s", r"[ \t\r\n]")];
+        let pieces = pattern
+            .split(r"\\")
+            .map(|piece| ascii.iter().fold(piece.to_owned(), |piece, (class, ascii)| piece.replace(class, ascii)));
+        let pattern = regex_syntax::ParserBuilder::new()
+            .crlf(true)
+            .nest_limit(64)
+            .build()
+            .parse(&pieces.collect::<Vec<_>>().join(r"\\"))
+            .ok()?;
+        self.whole(&pattern, lengths)
+    }
+
+    /// A pattern matches anywhere in the string, unless it is anchored.
+    fn whole(self, pattern: &Hir, (least, most): Lengths) -> Option<String> {
+        let items = match pattern.kind() {
+            HirKind::Alternation(items) => {
+                return Some(
+                    items.iter().map(|item| self.whole(item, (least, most))).collect::<Option<Vec<_>>>()?.join(" | "),
+                );
+            }
+            HirKind::Concat(items) => items,
+            _ => std::slice::from_ref(pattern),
+        };
+        let (after_start, anything) =
+            (items.strip_prefix(&[Hir::look(Look::Start)]), format!("{}*", self.class(&all())));
+        let before_end = after_start.unwrap_or(items).strip_suffix(&[Hir::look(Look::End)]);
+        let inside = before_end.or(after_start).unwrap_or(items);
+        // The lengths are enforced where the pattern is one repeated class, and otherwise only checked afterwards.
+        if let (Some(_), Some([only])) = (after_start, before_end)
+            && let HirKind::Repetition(repeat) = only.kind()
+            && matches!(repeat.sub.kind(), HirKind::Class(_))
+        {
+            return self.repeat(&repeat.sub, (repeat.min.max(least), repeat.max.into_iter().chain(most).min()));
+        }
+        let [before, after] =
+            [after_start, before_end].map(|anchored| if anchored.is_some() { "" } else { &*anything });
+        Some(format!("{before} {} {after}", self.join(inside, " ")?))
+    }
+
+    fn write(self, pattern: &Hir) -> Option<String> {
+        match pattern.kind() {
+            HirKind::Empty => Some("\"\"".to_owned()),
+            HirKind::Literal(text) => {
+                let letter = |letter| self.class(&ClassUnicode::new([ClassUnicodeRange::new(letter, letter)]));
+                Some(str::from_utf8(&text.0).ok()?.chars().map(letter).collect())
+            }
+            HirKind::Class(Class::Unicode(class)) => Some(self.class(class)),
+            HirKind::Class(Class::Bytes(_)) | HirKind::Look(_) => None,
+            HirKind::Repetition(repeat) => self.repeat(&repeat.sub, (repeat.min, repeat.max)),
+            HirKind::Capture(group) => self.write(&group.sub),
+            HirKind::Concat(items) => self.join(items, " "),
+            HirKind::Alternation(items) => self.join(items, " | "),
+        }
+    }
+
+    fn join(self, items: &[Hir], between: &str) -> Option<String> {
+        Some(format!("({})", items.iter().map(|item| self.write(item)).collect::<Option<Vec<_>>>()?.join(between)))
+    }
+
+    fn repeat(self, item: &Hir, (least, most): Lengths) -> Option<String> {
+        let most_text = most.map(|most| most.to_string()).unwrap_or_default();
+        most.is_none_or(|most| least <= most).then_some(format!("({}){{{least},{most_text}}}", self.write(item)?))
+    }
+
+    fn class(self, class: &ClassUnicode) -> String {
+        let range = |first, last| ClassUnicodeRange::new(first, last);
+        let (mut bare, mut escaped) = (class.clone(), ClassUnicode::empty());
+        if self.is_quoted {
+            escaped = ClassUnicode::new([range('\0', '\x1F'), range('"', '"'), range('\\', '\\')]);
+            bare.difference(&escaped);
+            escaped.intersect(class);
+        }
+        let ranges: String = bare
+            .iter()
+            .map(|range| format!("\\U{:08X}-\\U{:08X}", u32::from(range.start()), u32::from(range.end())))
+            .collect();
+        // Writing the character as JSON gives its escape, and writing that as JSON gives a GBNF literal.
+        let escape = |letter: char| {
+            Value::from(&Value::from(letter.to_string()).to_string()[1..].strip_suffix('"').unwrap_or_default()[..])
+                .to_string()
+        };
+        let escapes =
+            escaped.iter().flat_map(|range| range.start()..=range.end()).map(|letter| format!(" | {}", escape(letter)));
+        format!("([{ranges}]{})", escapes.collect::<String>())
+    }
+}
+
+fn all() -> ClassUnicode {
+    ClassUnicode::new([ClassUnicodeRange::new('\0', char::MAX)])
+}
