@@ -92,7 +92,7 @@ const char * try_chat_template_apply(const chat_template * templates, const char
             { "reasoning_start",   applied.thinking_start_tag },
             { "reasoning_ends",    applied.thinking_end_tags },
         };
-        made->params        = common_chat_parser_params(applied);
+        made->params.format = applied.format;
         made->params.parser = std::move(applied.parser);
         return keep(result);
     });

@@ -26,7 +26,7 @@ const char * try_chat_template_run(const struct chat_template * templates, const
 // Gives the prompt, the grammar and the marks for a request, and sets *parser to the parser of its reply.
 const char * try_chat_template_apply(const struct chat_template * templates, const char * request, size_t work, struct chat_parser ** parser);
 
-// Gives the message in a reply, or null in JSON if the reply is not in the template's format.
+// Gives the message in a generation prompt and its reply, or null in JSON if they are not in the template's format.
 const char * try_chat_parse(const struct chat_parser * parser, const char * text, size_t length, bool is_partial);
 void chat_parser_free(struct chat_parser * parser);
 

@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use super::prompt::Format;
+use super::search::{first_of, unfinished_length};
+use super::tags::ReasoningTags;
 use super::template::{Parsed, Parser};
 use super::{Event, Message, ReplyOptions, Role, Stop, ToolCall};
 use crate::Result;
@@ -15,7 +17,8 @@ const PARSING_PAUSE: u32 = 200;
 #[derive(Debug)]
 pub(super) struct Decoder {
     parser: Parser,
-    unknown_reasoning_end: Option<String>,
+    generation_prompt: String,
+    unknown_reasoning: Option<ReasoningTags>,
     marks: Vec<String>,
     /// The caller's, which count in the text, and the template's, which count anywhere in the output.
     stops: Vec<String>,
@@ -36,13 +39,14 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn new(format: Format, options: &ReplyOptions, id_seed: u64) -> Self {
-        let Format { layout, parser, opening, unknown_reasoning_end, is_reasoning_skipped, shown, .. } = format;
+        let Format { layout, parser, opening, unknown_reasoning, is_reasoning_skipped, shown, .. } = format;
         let mut marks = [shown, vec![layout.reasoning_start], layout.reasoning_ends].concat();
         marks.retain(|mark| !mark.is_empty());
         marks.sort_by_key(|mark| std::cmp::Reverse(mark.len()));
         Self {
             parser,
-            unknown_reasoning_end,
+            generation_prompt: layout.generation_prompt,
+            unknown_reasoning,
             marks,
             stops: options.stop.clone(),
             ends: layout.stops,
@@ -110,13 +114,12 @@ impl Decoder {
     }
 
     fn parse(&self, is_partial: bool) -> Result<Option<Parsed>> {
-        let held = |marks: &[String]| if is_partial { unfinished_length(&self.output, marks) } else { 0 };
-        let Some(end) = &self.unknown_reasoning_end else {
-            return self.parser.parse(&self.output[..self.output.len() - held(&self.ends)], is_partial);
-        };
-        let unended = (&self.output[..self.output.len() - held(std::slice::from_ref(end))], "");
-        let (reasoning, rest) = self.output.split_once(end).unwrap_or(unended);
-        Ok(self.parser.parse(rest, is_partial)?.map(|parsed| Parsed { reasoning: reasoning.to_owned(), ..parsed }))
+        let output = &self.output
+            [..self.output.len() - if is_partial { unfinished_length(&self.output, &self.ends) } else { 0 }];
+        let (reasoning, rest) =
+            self.unknown_reasoning.as_ref().map_or(("", output), |tags| tags.split(output, is_partial));
+        let parsed = self.parser.parse(&self.generation_prompt, rest, is_partial)?;
+        Ok(parsed.map(|parsed| Parsed { reasoning: parsed.reasoning + reasoning, ..parsed }))
     }
 
     /// For an output that has left the format: what has not been reported yet becomes text, without its marks.
@@ -184,19 +187,4 @@ fn grow(known: &mut String, whole: &str) -> Option<String> {
     let new = whole.strip_prefix(&**known).filter(|new| !new.is_empty())?;
     *known += new;
     Some(new.to_owned())
-}
-
-/// Where the first of `marks` that ends after `searched` begins.
-fn first_of(text: &str, searched: usize, marks: &[String]) -> Option<usize> {
-    let find = |mark: &String| {
-        let from = text.ceil_char_boundary((searched + 1).saturating_sub(mark.len()));
-        text[from..].find(mark).map(|start| from + start)
-    };
-    marks.iter().filter_map(find).min()
-}
-
-/// The length of the longest end of `text` that could still become one of `marks`.
-fn unfinished_length(text: &str, marks: &[String]) -> usize {
-    let starts = marks.iter().flat_map(|mark| mark.char_indices().map(|(length, _)| &mark[..length]));
-    starts.filter(|start| text.ends_with(start)).map(str::len).max().unwrap_or(0)
 }

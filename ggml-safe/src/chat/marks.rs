@@ -47,8 +47,14 @@ impl Marks {
         Ok(Self { finder: finder.map_err(unusable)?, marks })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Token, &str)> {
-        self.marks.iter().map(|(token, name)| (*token, &**name))
+    /// In order.
+    pub fn tokens(&self) -> impl Iterator<Item = Token> {
+        self.marks.iter().map(|&(token, _)| token)
+    }
+
+    /// The marks whose names are in this text.
+    pub fn found_in(&self, text: &str) -> impl Iterator<Item = (Token, &str)> {
+        self.finder.find_iter(text).map(|found| &self.marks[found.pattern()]).map(|(token, name)| (*token, &**name))
     }
 
     /// Hides the first character of each mark's name.

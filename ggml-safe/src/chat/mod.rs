@@ -15,8 +15,10 @@ mod prompt;
 mod reply;
 mod responder;
 mod schema;
+mod search;
 mod session;
 mod survey;
+mod tags;
 mod template;
 mod trigger;
 

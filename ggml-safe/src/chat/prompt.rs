@@ -1,12 +1,13 @@
 //! Turns messages and options into a prompt, and into the format of the reply that follows it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
 use super::marks::{Marks, NOTHING};
 use super::schema::{self, Schemas};
 use super::survey::{Abilities, Survey};
+use super::tags::ReasoningTags;
 use super::template::{Layout, Parser, Part, Template, Work, unusable};
 use super::{Message, Reasoning, ReplyOptions, Role, Tool};
 use crate::{Error, Llama, Result, Token};
@@ -38,8 +39,8 @@ pub(super) struct Format {
     /// The start of the reply, which the prompt already has.
     pub opening: String,
     pub is_reasoning_skipped: bool,
-    /// The reply is reasoning up to this, and the parser reads only what follows.
-    pub unknown_reasoning_end: Option<String>,
+    /// The parser reads only what follows such reasoning.
+    pub unknown_reasoning: Option<ReasoningTags>,
     /// The marks that the parser reads, and the control tokens that it must not see.
     pub shown: Vec<String>,
     pub hidden: Vec<Token>,
@@ -132,40 +133,43 @@ impl Prompter {
         if let Some(grammar) = &mut layout.grammar {
             grammar.gbnf = schemas.complete(&grammar.gbnf)?;
         }
-        let grammar = layout.grammar.iter().map(|grammar| &grammar.gbnf);
-        let unknown_end = self.survey.unknown_reasoning_end.clone();
-        let read: Vec<_> = layout
-            .preserved
-            .iter()
-            .chain([&layout.reasoning_start])
-            .chain(&layout.reasoning_ends)
-            .chain(&layout.stops)
-            .chain(&unknown_end)
-            .chain(grammar)
-            .collect();
-        let (shown, hidden): (Vec<_>, Vec<_>) =
-            self.marks.iter().partition(|(_, name)| read.iter().any(|text| text.contains(name)));
-        let hidden = hidden
-            .into_iter()
-            .map(|(token, _)| token)
-            .filter(|&token| self.model.vocabulary().is_control(token))
-            .collect();
-        let shown = shown.into_iter().map(|(_, name)| name.to_owned()).collect();
+        // After a tool's result some templates go on with the same turn, whose start the parser still expects.
+        if parser.parse(&layout.generation_prompt, "", false)?.is_none() {
+            layout.generation_prompt =
+                self.survey.generation_prompts[usize::from(request["enable_thinking"] == true)].clone();
+        }
+        let (shown, hidden) = self.sort_marks(&layout);
         let is_reasoning_skipped = !opening.is_empty();
-        let (opening, unknown_reasoning_end) = match unknown_end {
-            Some(end) => (String::new(), opening.is_empty().then_some(end)),
+        let (opening, unknown_reasoning) = match &self.survey.unknown_reasoning {
+            Some(tags) => (String::new(), opening.is_empty().then(|| tags.clone())),
             None => (opening, None),
         };
-        Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning_end, shown, hidden })
+        Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning, shown, hidden })
+    }
+
+    /// The names of the marks that a reply's parser or grammar reads, and the control tokens among the others.
+    fn sort_marks(&self, layout: &Layout) -> (Vec<String>, Vec<Token>) {
+        let Layout { preserved, stops, reasoning_start, reasoning_ends, grammar, .. } = layout;
+        let tags =
+            self.survey.unknown_reasoning.iter().flat_map(|tags| [&tags.start, &tags.end]).chain([reasoning_start]);
+        let read = [preserved, stops, reasoning_ends]
+            .into_iter()
+            .flatten()
+            .chain(tags)
+            .chain(grammar.iter().map(|grammar| &grammar.gbnf));
+        let shown: BTreeMap<_, _> = read.flat_map(|text| self.marks.found_in(text)).collect();
+        let is_hidden = |token: &Token| !shown.contains_key(token) && self.model.vocabulary().is_control(*token);
+        let hidden = self.marks.tokens().filter(is_hidden).collect();
+        (shown.into_values().map(str::to_owned).collect(), hidden)
     }
 
     /// What to add to the prompt so that the model does not reason, where the template's switch is not enough.
     fn opening(&self, layout: &Layout, options: &ReplyOptions) -> String {
         let is_off = options.reasoning == Reasoning::Off;
-        if let Some(end) = &self.survey.unknown_reasoning_end {
+        if let Some(ReasoningTags { start, end }) = &self.survey.unknown_reasoning {
             // llama.cpp's grammars leave no room for reasoning that it does not know of.
             let is_closed = is_off || options.schema.is_some() || options.must_call();
-            return if is_closed { end.clone() } else { String::new() };
+            return if is_closed && start.is_empty() { end.clone() } else { String::new() };
         }
         let is_ended = layout.reasoning_ends.iter().any(|end| layout.generation_prompt.contains(end));
         match layout.reasoning_ends.first().filter(|_| is_off && self.survey.parses_reasoning) {

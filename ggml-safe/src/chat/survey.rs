@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::tags::ReasoningTags;
 use super::template::{Layout, Parser, ReplyGrammar, Template, Work, unusable};
 use crate::Result;
 use crate::grammar::Grammar;
@@ -35,8 +36,9 @@ pub(super) struct Survey {
     pub has_switch: bool,
     /// Whether llama.cpp's parser tells reasoning from text. It names marks also for some templates that have none.
     pub parses_reasoning: bool,
-    /// If the prompt ends by opening a tag that llama.cpp does not know as reasoning, the tag that closes it.
-    pub unknown_reasoning_end: Option<String>,
+    pub unknown_reasoning: Option<ReasoningTags>,
+    /// The generation prompt after a question, with reasoning off and on.
+    pub generation_prompts: [String; 2],
     /// A sample of all that the template and the model write.
     pub output: String,
 }
@@ -53,8 +55,11 @@ impl Survey {
 
         let talked = [said("system", "s"), said("user", QUESTION), said("assistant", "a"), said("user", QUESTION)];
         let history = apply(template, &talked, true, false).ok().map(|(layout, _)| layout);
-        let unknown_reasoning_end =
-            history.as_ref().filter(|_| !on.reasons && !has_switch).and_then(|history| closing_tag(&history.prompt()));
+        let unknown_reasoning = match (on.reasons, has_switch) {
+            (true, _) => None,
+            (false, true) => ReasoningTags::around_a_block(template),
+            (false, false) => history.as_ref().and_then(|history| ReasoningTags::opened_by(&history.prompt())),
+        };
 
         let calling = apply(template, &round_trip(), true, true).ok().map(|(layout, _)| layout);
         let capabilities = template.capabilities()?;
@@ -62,14 +67,26 @@ impl Survey {
         let abilities = Abilities {
             tools,
             parallel_calls: tools && capabilities.supports_parallel_tool_calls,
-            reasoning: parses_reasoning || has_switch || unknown_reasoning_end.is_some(),
+            reasoning: parses_reasoning || has_switch || unknown_reasoning.is_some(),
             always_reasons: parses_reasoning && !has_switch && on.reasoning_ends.is_empty(),
             efforts: capabilities.reasoning_effort_levels,
         };
+        let generation_prompts = [&off, &on].map(|layout| layout.generation_prompt.clone());
         let layouts = [Some(on), Some(off), history, calling].into_iter().flatten();
-        let output = layouts.flat_map(written).chain(unknown_reasoning_end.clone()).collect();
+        let output = layouts
+            .flat_map(written)
+            .chain(unknown_reasoning.iter().flat_map(|tags| [tags.start.clone(), tags.end.clone()]))
+            .collect();
         let default_switch = if has_switch { default_switch(template) } else { true.into() };
-        Ok(Self { abilities, default_switch, has_switch, parses_reasoning, unknown_reasoning_end, output })
+        Ok(Self {
+            abilities,
+            default_switch,
+            has_switch,
+            parses_reasoning,
+            unknown_reasoning,
+            generation_prompts,
+            output,
+        })
     }
 }
 
@@ -114,7 +131,9 @@ fn parses_reasoning(layout: &Layout, parser: &Parser) -> Result<bool> {
         return Ok(layout.reasons);
     };
     let start = if layout.is_reasoning_after(&layout.generation_prompt) { "" } else { &layout.reasoning_start };
-    Ok(parser.parse(&format!("{start}r{end}"), true)?.is_none_or(|parsed| !parsed.text.contains(end)))
+    Ok(parser
+        .parse(&layout.generation_prompt, &format!("{start}r{end}"), true)?
+        .is_none_or(|parsed| !parsed.text.contains(end)))
 }
 
 fn default_switch(template: &Template) -> Value {
@@ -131,11 +150,4 @@ fn default_switch(template: &Template) -> Value {
 
 fn written(layout: Layout) -> Vec<String> {
     [vec![layout.prompt(), layout.reasoning_start], layout.preserved, layout.reasoning_ends].concat()
-}
-
-/// For a prompt that ends with a tag such as `<name>`. One that earlier turns have too only names the speaker.
-fn closing_tag(prompt: &str) -> Option<String> {
-    let (before, name) = prompt.trim_end().strip_suffix('>')?.rsplit_once('<')?;
-    let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || ":_-".contains(letter));
-    (is_name && !before.contains(&format!("<{name}>"))).then(|| format!("</{name}>"))
 }

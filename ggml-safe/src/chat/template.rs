@@ -201,7 +201,8 @@ pub(super) struct Parsed {
 
 impl Parser {
     /// Reads a reply from its start. `None` means that it is not in the format.
-    pub fn parse(&self, text: &str, is_partial: bool) -> Result<Option<Parsed>> {
+    pub fn parse(&self, generation_prompt: &str, reply: &str, is_partial: bool) -> Result<Option<Parsed>> {
+        let text = [generation_prompt, reply].concat();
         // SAFETY: the parser is alive, and the text has the length given.
         result_of(|| unsafe { sys::try_chat_parse(self.0.as_ptr(), text.as_ptr().cast(), text.len(), is_partial) })
     }
