@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ggml_safe::gguf::GgufWriter;
-use ggml_safe::{CacheType, ContextOptions, DType, Error, Sampler, Sampling};
+use ggml_safe::{CacheType, ContextOptions, DType, Error, Resident, Sampler, Sampling, sys};
 
 use crate::assert_fails;
 use crate::support::{batched, bits, difference, gpu, load_llama, sized, synthetic, tokens};
@@ -60,6 +60,30 @@ fn an_embedding_depends_on_its_text_alone() {
     assert_ne!(bits(&embedder.embed(&tokens(30)).unwrap()), first);
     assert_eq!(bits(&embedder.embed(&tokens(10)).unwrap()), first);
     assert_fails!(embedder.embed(&tokens(65)), Error::ContextFull { needed: 65, available: 64 });
+}
+
+#[test]
+fn a_long_text_is_embedded_in_parts_with_the_result_of_one_batch() {
+    let (llama, text) = (load_llama(&gpu(), synthetic("llama-toy")), tokens(600));
+    let [mut small, large] = [600, 8192].map(|size| llama.embedder(size).unwrap());
+    assert!(large.footprint().allocated.compute < 8192 * 1024 * 4, "it has room for all logits");
+    // SAFETY: the model is alive, the tokens are its own, and an embedding has its width.
+    let expected = unsafe {
+        let (embeddings, pooling_type) = (true, sys::LLAMA_POOLING_TYPE_MEAN);
+        let params = sys::llama_context_params {
+            embeddings,
+            pooling_type,
+            n_ctx: 600,
+            n_ubatch: 600,
+            ..sys::llama_context_default_params()
+        };
+        let context = sys::try_llama_init_from_model(llama.as_ptr(), params);
+        assert_eq!(sys::try_llama_decode(context, sys::llama_batch_get_one(text.as_ptr().cast_mut().cast(), 600)), 0);
+        let embedding = std::slice::from_raw_parts(sys::llama_get_embeddings_seq(context, 0), 256).to_vec();
+        sys::llama_free(context);
+        embedding
+    };
+    assert!(crate::support::difference(&expected, &small.embed(&text).unwrap()) < 0.02);
 }
 
 fn write_adapter(path: &Path, width: usize) {

@@ -1,6 +1,7 @@
 //! One vector for a whole text.
 
 use std::ops::ControlFlow;
+use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
@@ -9,6 +10,10 @@ use super::{ContextOptions, Llama, Token};
 use crate::owner::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
 use crate::{Error, Result, native};
+
+/// A model that predicts tokens also computes logits for each token of a batch, which for a long text would take
+/// gigabytes. Such a model can read the text in parts.
+const BATCH: u32 = 256;
 
 /// Makes embeddings, pooled as the model specifies, or else as the mean over the tokens.
 #[derive(Debug)]
@@ -21,7 +26,7 @@ pub struct Embedder {
 impl Llama {
     /// Creates an embedder for texts of up to `size` tokens.
     pub fn embedder(&self, size: u32) -> Result<Embedder> {
-        let options = ContextOptions { size: Some(size), batch: Some(size), ..ContextOptions::default() };
+        let options = ContextOptions { size: Some(size), ..ContextOptions::default() };
         let params =
             sys::llama_context_params { embeddings: true, n_outputs_max: 0, ..options.params(self.trained_context())? };
         // SAFETY: the model is alive.
@@ -31,21 +36,28 @@ impl Llama {
         let owner = self.child("embedder");
         let cache = owner.load(|turn| {
             // SAFETY: the embedder holds the model.
-            let create = |pooling_type| unsafe {
-                Cache::new(self.as_ptr(), turn, sys::llama_context_params { pooling_type, ..params })
+            let create = |pooling_type, batch| unsafe {
+                Cache::new(
+                    self.as_ptr(),
+                    turn,
+                    sys::llama_context_params { pooling_type, n_batch: batch, n_ubatch: batch, ..params },
+                )
             };
-            let cache = create(sys::LLAMA_POOLING_TYPE_UNSPECIFIED)?;
+            let mut cache = create(sys::LLAMA_POOLING_TYPE_UNSPECIFIED, size.min(BATCH))?;
             // SAFETY: the context is alive.
-            let cache = match unsafe { sys::llama_pooling_type(cache.raw.as_ptr()) } {
-                sys::LLAMA_POOLING_TYPE_NONE => {
-                    drop(cache);
-                    create(sys::LLAMA_POOLING_TYPE_MEAN)?
-                }
-                sys::LLAMA_POOLING_TYPE_RANK => {
-                    return Err(Error::invalid_file(self.path(), "the model ranks texts, and makes no embeddings"));
-                }
-                _ => cache,
+            let (pooling, is_causal) = unsafe {
+                (sys::llama_pooling_type(cache.raw.as_ptr()), sys::llama_get_causal_attn(cache.raw.as_ptr()))
             };
+            if pooling == sys::LLAMA_POOLING_TYPE_RANK {
+                return Err(Error::invalid_file(self.path(), "the model ranks texts, and makes no embeddings"));
+            }
+            let (has_pooling, can_split) =
+                (pooling != sys::LLAMA_POOLING_TYPE_NONE, is_causal && !cache.memory().is_null());
+            if !has_pooling || !can_split {
+                drop(cache);
+                let pooling = if has_pooling { pooling } else { sys::LLAMA_POOLING_TYPE_MEAN };
+                cache = create(pooling, if can_split { size.min(BATCH) } else { size })?;
+            }
             turn.claim_room()?;
             Ok(cache)
         })?;
@@ -60,14 +72,34 @@ impl Embedder {
         self.model.vocabulary().check_sequence(tokens, 0, self.size)?;
         self.cache.take_turn(&mut |_| ControlFlow::Continue(()), |turn, cache| {
             cache.clear();
-            cache.decode(turn, tokens, 0)?;
-            // SAFETY: the decode has finished, and a pooled embedding has the model's output width.
-            unsafe {
-                let embedding = sys::llama_get_embeddings_seq(cache.raw.as_ptr(), SEQUENCE);
-                let width = sys::llama_model_n_embd_out(self.model.as_ptr()) as usize;
-                (!embedding.is_null()).then(|| std::slice::from_raw_parts(embedding, width).to_vec())
+            // SAFETY: the context and the model are alive.
+            let (batch, pooling, width) = unsafe {
+                let context = cache.raw.as_ptr();
+                (
+                    sys::llama_n_batch(context),
+                    sys::llama_pooling_type(context),
+                    sys::llama_model_n_embd_out(self.model.as_ptr()),
+                )
+            };
+            let mut whole = vec![0.0; width as usize];
+            for part in tokens.chunks(batch as usize) {
+                cache.decode(turn, part, 0)?;
+                // SAFETY: the decode has finished.
+                let pooled = NonNull::new(unsafe { sys::llama_get_embeddings_seq(cache.raw.as_ptr(), SEQUENCE) });
+                // SAFETY: a pooled embedding has the model's output width.
+                let pooled = unsafe {
+                    std::slice::from_raw_parts(pooled.ok_or_else(native::engine_error)?.as_ptr(), whole.len())
+                };
+                match pooling {
+                    sys::LLAMA_POOLING_TYPE_CLS => return Ok(pooled.to_vec()),
+                    sys::LLAMA_POOLING_TYPE_LAST => whole.copy_from_slice(pooled),
+                    _ => whole
+                        .iter_mut()
+                        .zip(pooled)
+                        .for_each(|(sum, mean)| *sum += mean * (part.len() as f32 / tokens.len() as f32)),
+                }
             }
-            .ok_or_else(native::engine_error)
+            Ok(whole)
         })
     }
 }
