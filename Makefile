@@ -2,13 +2,13 @@
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: demo test test-asan lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
+.PHONY: demo test test-asan test-upstream lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
 
 demo: cmake
 	scripts/demo.sh
 
 # Tests share the cores, so threads that wait must not spin.
-test test-asan: export OMP_WAIT_POLICY := passive
+test test-asan test-upstream: export OMP_WAIT_POLICY := passive
 
 test: cmake
 	cargo test --workspace
@@ -17,6 +17,9 @@ test: cmake
 
 test-asan: cmake
 	scripts/test-asan.sh
+
+test-upstream: cmake
+	scripts/test-upstream.sh
 
 lint: cmake
 	scripts/lint.sh

@@ -1,4 +1,4 @@
-//! The session file. docs/library.md describes the format.
+//! The session file. docs/chat.md describes the format.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

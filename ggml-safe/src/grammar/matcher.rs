@@ -21,7 +21,7 @@ pub(crate) struct State(u32);
 
 impl State {
     /// The text has no reading.
-    pub const DEAD: Self = Self(0);
+    const DEAD: Self = Self(0);
     const UNKNOWN: Self = Self(u32::MAX);
 }
 
@@ -77,6 +77,11 @@ impl Matcher {
         self.current
     }
 
+    /// Whether the text so far has a reading.
+    pub fn is_alive(&self) -> bool {
+        self.current != State::DEAD
+    }
+
     /// Whether the text may end here.
     pub fn is_complete(&self) -> bool {
         self.states[self.current.0 as usize].last() == Some(&EMPTY)
@@ -87,21 +92,22 @@ impl Matcher {
         !self.token_stacks.is_empty()
     }
 
-    /// Past the limit on work every step is dead, so call [`check`](Self::check) afterwards.
+    /// `None` if the byte is not allowed. Past the limit on work none is, so call [`check`](Self::check) afterwards.
     #[inline]
-    pub fn step(&mut self, state: State, byte: u8) -> State {
-        match self.tables[state.0 as usize][usize::from(byte)] {
+    pub fn step(&mut self, state: State, byte: u8) -> Option<State> {
+        let next = match self.tables[state.0 as usize][usize::from(byte)] {
             State::UNKNOWN => self.find_step(state, byte),
             next => next,
-        }
+        };
+        (next != State::DEAD).then_some(next)
     }
 
     pub fn allows(&mut self, token: Token, bytes: &[u8]) -> bool {
         self.after(bytes) != State::DEAD || self.after_token(token).next().is_some()
     }
 
-    /// Moves on by a token, or by plain bytes. Returns whether the text still has a reading.
-    pub fn accept(&mut self, token: Option<Token>, bytes: &[u8]) -> Result<bool> {
+    /// Moves on by a token, or by plain bytes.
+    pub fn accept(&mut self, token: Option<Token>, bytes: &[u8]) -> Result<()> {
         let mut next = self.after(bytes);
         if let Some(token) = token.filter(|_| self.names_tokens()) {
             let stacks = self.after_token(token).chain(self.states[next.0 as usize].iter().copied()).collect();
@@ -109,7 +115,7 @@ impl Matcher {
         }
         self.check()?;
         self.move_to(next);
-        Ok(self.current != State::DEAD)
+        Ok(())
     }
 
     pub fn check(&self) -> Result<()> {
@@ -120,9 +126,7 @@ impl Matcher {
     }
 
     fn after(&mut self, bytes: &[u8]) -> State {
-        let current = self.current;
-        let step = |state, &byte| Some(self.step(state, byte)).filter(|&next| next != State::DEAD);
-        bytes.iter().try_fold(current, step).unwrap_or(State::DEAD)
+        bytes.iter().try_fold(self.current, |state, &byte| self.step(state, byte)).unwrap_or(State::DEAD)
     }
 
     fn after_token(&self, found: Token) -> impl Iterator<Item = StackId> {

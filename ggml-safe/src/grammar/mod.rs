@@ -6,7 +6,7 @@
 mod gbnf;
 mod matcher;
 
-pub(crate) use matcher::{Matcher, State};
+pub(crate) use matcher::Matcher;
 
 use crate::{Error, Token};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pieces::Pieces;
 use super::{Llama, Token};
 use crate::Result;
-use crate::grammar::{Grammar, Matcher, State};
+use crate::grammar::{Grammar, Matcher};
 
 /// Listing more tokens than this is slower than testing the likeliest ones until enough have passed.
 const MOST_LISTED: usize = 256;
@@ -33,11 +33,11 @@ impl Constraint {
         for chunk in text.chunks(16) {
             self.matcher.accept(None, chunk)?;
         }
-        Ok(self.matcher.state() != State::DEAD)
+        Ok(self.matcher.is_alive())
     }
 
     pub(super) fn accept(&mut self, token: Token) -> Result<()> {
-        self.matcher.accept(Some(token), self.pieces.of(token)).map(drop)
+        self.matcher.accept(Some(token), self.pieces.of(token))
     }
 
     pub(super) fn allows(&mut self, token: Token) -> bool {
@@ -52,21 +52,10 @@ impl Constraint {
         if self.matcher.names_tokens() {
             return None;
         }
-        let mut tokens = if self.matcher.is_complete() { self.pieces.ends().to_vec() } else { Vec::new() };
-        let mut path = vec![(self.matcher.state(), self.pieces.all())];
-        while let Some((state, branch)) = path.last_mut() {
-            match branch.take_next().map(|(byte, branch)| (self.matcher.step(*state, byte), branch)) {
-                None => drop(path.pop()),
-                Some((State::DEAD, _)) => {}
-                Some((state, mut branch)) => {
-                    tokens.extend(branch.take_whole().iter().filter(|token| self.barred.binary_search(token).is_err()));
-                    if tokens.len() > MOST_LISTED {
-                        return None;
-                    }
-                    path.push((state, branch));
-                }
-            }
-        }
+        let start = self.matcher.state();
+        let mut tokens = self.pieces.walk(start, MOST_LISTED, |state, byte| self.matcher.step(state, byte))?;
+        tokens.retain(|token| self.barred.binary_search(token).is_err());
+        tokens.extend(self.pieces.ends().iter().filter(|_| self.matcher.is_complete()));
         Some(tokens)
     }
 

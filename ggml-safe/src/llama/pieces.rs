@@ -12,7 +12,20 @@ pub(crate) struct Pieces {
     starts: Vec<usize>,
     /// The tokens that have bytes and do not end the output, by their bytes.
     sorted: Vec<Token>,
+    /// The same as a prefix tree, in which each branch is followed by those below it.
+    tree: Vec<Branch>,
     ends: Vec<Token>,
+}
+
+#[derive(Debug)]
+struct Branch {
+    byte: u8,
+    /// How many bytes come before it.
+    depth: u32,
+    /// The first branch that is not below it.
+    end: u32,
+    /// The places in `sorted` of the tokens that end here.
+    whole: Range<u32>,
 }
 
 impl Pieces {
@@ -20,7 +33,7 @@ impl Pieces {
     pub fn new(vocabulary: Vocabulary<'_>) -> Result<Self> {
         let (ends, others): (Vec<_>, Vec<_>) =
             (0..vocabulary.size() as Token).partition(|&token| vocabulary.is_end(token));
-        let mut pieces = Self { bytes: Vec::new(), starts: vec![0], sorted: Vec::new(), ends };
+        let mut pieces = Self { bytes: Vec::new(), starts: vec![0], sorted: Vec::new(), tree: Vec::new(), ends };
         for token in 0..vocabulary.size() as Token {
             if !vocabulary.is_end(token) {
                 pieces.bytes.extend(vocabulary.bytes_as(token, true)?);
@@ -29,7 +42,7 @@ impl Pieces {
         }
         let mut sorted: Vec<_> = others.into_iter().filter(|&token| !pieces.of(token).is_empty()).collect();
         sorted.sort_by_key(|&token| pieces.of(token));
-        Ok(Self { sorted, ..pieces })
+        Ok(Self { tree: tree(sorted.iter().map(|&token| pieces.of(token))), sorted, ..pieces })
     }
 
     /// Empty for a token that ends the output.
@@ -42,8 +55,22 @@ impl Pieces {
         &self.ends
     }
 
-    pub fn all(&self) -> Branch<'_> {
-        Branch { pieces: self, range: 0..self.sorted.len(), depth: 0 }
+    /// Goes through the tokens byte by byte, leaving out all that follow a start for which `step` gives `None`.
+    /// It gives the tokens that are reached whole, unless there are more than `most`.
+    pub fn walk<S: Copy>(&self, start: S, most: usize, mut step: impl FnMut(S, u8) -> Option<S>) -> Option<Vec<Token>> {
+        let (mut states, mut tokens, mut index) = (vec![start], Vec::new(), 0);
+        while let Some(branch) = self.tree.get(index).filter(|_| tokens.len() <= most) {
+            states.truncate(branch.depth as usize + 1);
+            index = match step(states[branch.depth as usize], branch.byte) {
+                Some(state) => {
+                    states.push(state);
+                    tokens.extend(&self.sorted[branch.whole.start as usize..branch.whole.end as usize]);
+                    index + 1
+                }
+                None => branch.end as usize,
+            };
+        }
+        (tokens.len() <= most).then_some(tokens)
     }
 
     /// Spells `bytes` with the longest tokens that are `usable`, or gives `None` if they cannot.
@@ -63,27 +90,19 @@ impl Pieces {
     }
 }
 
-/// The tokens that begin with the same `depth` bytes.
-pub(crate) struct Branch<'a> {
-    pieces: &'a Pieces,
-    range: Range<usize>,
-    depth: usize,
-}
-
-impl<'a> Branch<'a> {
-    /// Takes out the tokens that have no further bytes.
-    pub fn take_whole(&mut self) -> &'a [Token] {
-        let tokens = &self.pieces.sorted[self.range.clone()];
-        let count = tokens.iter().take_while(|&&token| self.pieces.of(token).len() == self.depth).count();
-        self.range.start += count;
-        &tokens[..count]
+/// The tokens must be sorted by their bytes.
+fn tree<'a>(tokens: impl Iterator<Item = &'a [u8]>) -> Vec<Branch> {
+    let (mut tree, mut path) = (Vec::<Branch>::new(), Vec::<usize>::new());
+    for (bytes, place) in tokens.zip(0..) {
+        let shared = path.iter().zip(bytes).take_while(|&(&index, &byte)| tree[index].byte == byte).count();
+        path.truncate(shared);
+        for &byte in &bytes[shared..] {
+            tree.push(Branch { byte, depth: path.len() as u32, end: 0, whole: place..place });
+            path.push(tree.len() - 1);
+        }
+        let end = tree.len() as u32;
+        path.iter().for_each(|&index| tree[index].end = end);
+        path.last().into_iter().for_each(|&index| tree[index].whole.end = place + 1);
     }
-
-    /// Takes out the tokens with the lowest next byte. Call [`take_whole`](Self::take_whole) first.
-    pub fn take_next(&mut self) -> Option<(u8, Self)> {
-        let (tokens, start) = (&self.pieces.sorted[self.range.clone()], self.range.start);
-        let byte = self.pieces.of(*tokens.first()?)[self.depth];
-        self.range.start += tokens.partition_point(|&token| self.pieces.of(token)[self.depth] == byte);
-        Some((byte, Self { pieces: self.pieces, range: start..self.range.start, depth: self.depth + 1 }))
-    }
+    tree
 }

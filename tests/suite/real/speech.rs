@@ -100,3 +100,18 @@ fn a_recording_of_several_windows_reports_its_progress() {
     assert!(seen.is_sorted() && seen.last() > Some(&0.5), "{seen:?}");
     assert!(transcript.segments().last().unwrap().end.as_secs() > 35, "{transcript:?}");
 }
+
+#[test]
+fn a_prompt_is_split_into_words_as_gpt_2_splits_it() {
+    let (whisper, mut tokens) = (load_whisper(&gpu(), super::whisper()), [0; 32]);
+    // SAFETY: the context is alive, the output has the length given, and each token is the model's own.
+    let pieces: Vec<_> = unsafe {
+        let (context, _) = whisper.as_ptrs();
+        let count =
+            ggml_safe::sys::whisper_tokenize(context, c"It's  20 green!? 'll\n".as_ptr(), tokens.as_mut_ptr(), 32);
+        let piece =
+            |&token| std::ffi::CStr::from_ptr(ggml_safe::sys::whisper_token_to_str(context, token)).to_str().unwrap();
+        tokens[..count as usize].iter().map(piece).collect()
+    };
+    assert_eq!(pieces, ["It", "'s", " ", " 20", " green", "!?", " '", "ll", "\n"]);
+}
