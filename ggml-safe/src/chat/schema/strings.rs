@@ -117,10 +117,10 @@ impl Writer {
             .iter()
             .map(|range| format!("\\U{:08X}-\\U{:08X}", u32::from(range.start()), u32::from(range.end())))
             .collect();
-        // Writing the character as JSON gives its escape, and writing that as JSON gives a GBNF literal.
         let escape = |letter: char| {
-            Value::from(&Value::from(letter.to_string()).to_string()[1..].strip_suffix('"').unwrap_or_default()[..])
-                .to_string()
+            let quoted = Value::from(letter.to_string()).to_string();
+            // A JSON string is also a GBNF literal.
+            Value::from(&quoted[1..quoted.len() - 1]).to_string()
         };
         let escapes =
             escaped.iter().flat_map(|range| range.start()..=range.end()).map(|letter| format!(" | {}", escape(letter)));
