@@ -6,6 +6,7 @@ The prompt is null where transformers refuses the template or the conversation.
 import json
 import sys
 
+from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
 
 
@@ -19,7 +20,7 @@ def prompt(template: str, messages: list[dict[str, str]]) -> str | None:
             bos_token="<s>",
             eos_token="</s>",
         )
-    except Exception:
+    except (TemplateError, TypeError):
         return None
     return str(prompts[0])
 
