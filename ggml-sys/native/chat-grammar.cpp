@@ -32,18 +32,26 @@ static std::string tagged_literal(const common_peg_arena & arena, id node) {
     return literal ? literal->literal : "";
 }
 
-// Appends the GBNF of an argument that is fixed text around one unquoted string. Returns false for any other.
-static bool spell_argument(const common_peg_arena & arena, id at, const json & rules, std::string & name, std::string & gbnf) {
+struct spelling {
+    std::string name;
+    std::string gbnf;
+    std::string end;  // the text after the string
+};
+
+// Spells an argument that is fixed text around one unquoted string. Returns false for any other.
+static bool spell_argument(const common_peg_arena & arena, id at, const json & rules, spelling & argument) {
     const auto & node = arena.get(at);
     if (has_tag(node, tags::TOOL_ARG_NAME)) {
-        name = tagged_literal(arena, at);
+        argument.name = tagged_literal(arena, at);
     }
     if (has_tag(node, tags::TOOL_ARG_STRING_VALUE)) {
-        gbnf += " (" + rules.value(name, "") + ")";
-        return rules.contains(name);
+        argument.gbnf += " (" + rules.value(argument.name, "") + ")";
+        argument.end.clear();
+        return rules.contains(argument.name);
     }
     if (const auto * literal = std::get_if<common_peg_literal_parser>(&node)) {
-        gbnf += " " + gbnf_format_literal(literal->literal);
+        argument.gbnf += " " + gbnf_format_literal(literal->literal);
+        argument.end += literal->literal;
         return true;
     }
     if (const auto * repeated = std::get_if<common_peg_repetition_parser>(&node)) {
@@ -52,14 +60,15 @@ static bool spell_argument(const common_peg_arena & arena, id at, const json & r
     const auto inside = children(node);
     return std::holds_alternative<common_peg_epsilon_parser>(node) || std::holds_alternative<common_peg_space_parser>(node) ||
            (!std::holds_alternative<common_peg_choice_parser>(node) && !inside.empty() &&
-            std::all_of(inside.begin(), inside.end(), [&](id child) { return spell_argument(arena, child, rules, name, gbnf); }));
+            std::all_of(inside.begin(), inside.end(), [&](id child) { return spell_argument(arena, child, rules, argument); }));
 }
 
 // Visits the parser in the order of the text, in which a tool's name comes before its arguments.
-static void narrow(common_peg_arena & arena, bool without_text, bool without_reasoning, const json & raw_strings) {
+// Returns what ends an unquoted string.
+static std::string narrow(common_peg_arena & arena, bool without_text, bool without_reasoning, const json & raw_strings) {
     std::vector<id>   todo = { arena.root() };
     std::vector<bool> seen(arena.size());
-    std::string       tool;
+    std::string       tool, string_end;
     while (!todo.empty()) {
         const id at = todo.back();
         todo.pop_back();
@@ -68,20 +77,22 @@ static void narrow(common_peg_arena & arena, bool without_text, bool without_rea
         }
         seen[at] = true;
 
-        auto &      node   = arena.get(at);
-        const auto  inside = children(node);
-        std::string name, gbnf;
+        auto &     node   = arena.get(at);
+        const auto inside = children(node);
+        spelling   argument;
         if ((without_text && has_tag(node, tags::CONTENT)) || (without_reasoning && has_tag(node, tags::REASONING))) {
             node = common_peg_space_parser{};
         } else if (has_tag(node, tags::TOOL_NAME)) {
             tool = tagged_literal(arena, at);
         } else if (has_tag(node, tags::TOOL_ARG) && raw_strings.contains(tool) &&
-                   spell_argument(arena, at, raw_strings.at(tool), name, gbnf) && raw_strings.at(tool).contains(name)) {
-            node = common_peg_gbnf_parser{ inside.at(0), "(" + gbnf + ")" };
+                   spell_argument(arena, at, raw_strings.at(tool), argument) && raw_strings.at(tool).contains(argument.name)) {
+            node       = common_peg_gbnf_parser{ inside.at(0), "(" + argument.gbnf + ")" };
+            string_end = argument.end;
         } else {
             todo.insert(todo.end(), inside.rbegin(), inside.rend());
         }
     }
+    return string_end;
 }
 
 json chat_grammar(const common_chat_params & applied, const common_chat_templates_inputs & inputs, const json & wishes) {
@@ -95,9 +106,10 @@ json chat_grammar(const common_chat_params & applied, const common_chat_template
     const bool is_lazy     = !is_whole && !applied.grammar_triggers.empty();
 
     common_peg_arena arena = applied.parser;
-    narrow(arena, is_required, is_whole && wishes.at("without_reasoning").get<bool>(), wishes.at("raw_strings"));
+    const auto string_end = narrow(arena, is_required, is_whole && wishes.at("without_reasoning").get<bool>(), wishes.at("raw_strings"));
     return {
-        { "gbnf",  build_grammar([&](const common_grammar_builder & builder) { arena.build_grammar(builder, is_lazy); }) },
-        { "start", is_whole ? "generation_prompt" : is_lazy ? "trigger" : "call" },
+        { "string_end", string_end },
+        { "gbnf",       build_grammar([&](const common_grammar_builder & builder) { arena.build_grammar(builder, is_lazy); }) },
+        { "start",      is_whole ? "generation_prompt" : is_lazy ? "trigger" : "call" },
     };
 }

@@ -67,12 +67,25 @@ static common_chat_templates_inputs inputs_of(const json & request) {
     return inputs;
 }
 
+// A template whose replies llama.cpp cannot analyse still serves for plain text.
+static common_chat_params apply(const chat_template & templates, common_chat_templates_inputs inputs) {
+    try {
+        return common_chat_templates_apply(templates.templates.get(), inputs);
+    } catch (const std::invalid_argument &) {
+        if (inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE) {
+            throw;
+        }
+    }
+    inputs.force_pure_content = true;
+    return common_chat_templates_apply(templates.templates.get(), inputs);
+}
+
 const char * try_chat_template_apply(const chat_template * templates, const char * request_text, size_t work, chat_parser ** parser) {
     auto made = std::make_unique<chat_parser>();
     const char * result = limited(work, [&] {
         const json request = json::parse(request_text);
         const auto inputs  = inputs_of(request);
-        auto       applied = common_chat_templates_apply(templates->templates.get(), inputs);
+        auto       applied = apply(*templates, inputs);
 
         json parts = json::array(), triggers = json::array();
         for (const auto & part : applied.prompt.parts) {

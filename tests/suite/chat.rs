@@ -117,6 +117,13 @@ fn after_an_edit_the_cache_is_reused_up_to_it() {
 }
 
 #[test]
+fn a_template_whose_replies_cannot_be_analysed_serves_for_plain_text() {
+    let template = Some("{{ messages|tojson(ensure_ascii=False) }}".to_owned());
+    let mut chat = start(ChatOptions { template, max_tokens: Some(3), ..options(512) }).unwrap();
+    assert_eq!(say(&mut chat, "Hi").tokens, 3);
+}
+
+#[test]
 fn an_unusable_template_is_an_error() {
     for template in [" ", "{% if %}", "no message here", "{{ raise_exception('no') }}"] {
         assert_fails!(

@@ -19,6 +19,8 @@ fn leaves() -> Value {
         {"type": "string", "pattern": r"^\d{3}-\w+(\.[a-c]?|\s)$"}, {"type": "string", "pattern": r#"^.{2}["\\]$"#}, {"pattern": r"\d|^x$"},
         {"type": "string", "pattern": "^[^a-z]+$", "minLength": 2, "maxLength": 3},
         {"allOf": [{"$ref": "#/$defs/a%20b"}, {"maximum": 5}]}, {"$ref": "#/$defs/tree"}, {"$ref": "#/$defs/a%20b", "minimum": 8},
+        {"pattern": r"(^[a-c]{2}$)|(^\d{3}$)"}, {"pattern": "^$|^[a-c]+=?$"}, {"anyOf": [{"not": {}}, {"type": "null"}]},
+        {"allOf": [{"enum": [1, 2, 3]}, {"enum": [3, 4]}]}, {"allOf": [{"items": {"minimum": 1}}, {"items": {"maximum": 2}}]},
         {"type": "object", "required": ["k"], "additionalProperties": {"type": "boolean"}},
         {"properties": {"kind": {"type": "null"}, "never": false}, "anyOf": [{"required": ["kind"]}, {"properties": {"n": {"const": 1}}, "required": ["n"]}]},
     ])
@@ -89,7 +91,6 @@ fn five_hundred_replies_and_as_many_calls_validate_or_say_that_they_were_cut() {
         }
         whole += 1;
     }
-    println!("{whole} of 1000 were whole");
     assert!(whole > 850, "only {whole} were whole");
 }
 
@@ -99,7 +100,9 @@ fn a_schema_allows_all_that_it_should_and_leaves_room_for_reasoning() {
         (json!({}), r#"[1.5, {"a": "\ud83d\ude00\/"}]"#),
         (json!({"type": "number", "minimum": -40.5, "maximum": 1000}), "-40.49"),
         (json!({"type": "number", "minimum": 0, "maximum": 1}), "1.0"),
-        (json!({"type": "integer", "minimum": 0}), "170000000000000000"),
+        (json!({"type": "integer", "minimum": 0}), "18446744073709551615"),
+        (json!({"type": "integer"}), "-1767225600000000000"),
+        (json!({"type": "number"}), "0.30000000000000004"),
         (json!({"type": "string", "pattern": r"\S"}), r#"" two \"words\" ""#),
         (json!({"type": "string", "maxLength": 3000}), r#""short""#),
         (json!({"properties": {"z": {}, "a": {"$ref": "#"}}}), r#"{"z": 1, "a": {"a": {}}}"#),

@@ -19,6 +19,7 @@ pub(super) struct Decoder {
     parser: Parser,
     generation_prompt: String,
     unknown_reasoning: Option<ReasoningTags>,
+    answer_start: String,
     marks: Vec<String>,
     /// The caller's, which count in the text, and the template's, which count anywhere in the output.
     stops: Vec<String>,
@@ -39,7 +40,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn new(format: Format, options: &ReplyOptions, id_seed: u64) -> Self {
-        let Format { layout, parser, opening, unknown_reasoning, is_reasoning_skipped, shown, .. } = format;
+        let Format { layout, parser, opening, unknown_reasoning, answer_start, is_reasoning_skipped, shown, .. } =
+            format;
         let mut marks = [shown, vec![layout.reasoning_start], layout.reasoning_ends].concat();
         marks.retain(|mark| !mark.is_empty());
         marks.sort_by_key(|mark| std::cmp::Reverse(mark.len()));
@@ -47,6 +49,7 @@ impl Decoder {
             parser,
             generation_prompt: layout.generation_prompt,
             unknown_reasoning,
+            answer_start,
             marks,
             stops: options.stop.clone(),
             ends: layout.stops,
@@ -119,7 +122,11 @@ impl Decoder {
         let (reasoning, rest) =
             self.unknown_reasoning.as_ref().map_or(("", output), |tags| tags.split(output, is_partial));
         let parsed = self.parser.parse(&self.generation_prompt, rest, is_partial)?;
-        Ok(parsed.map(|parsed| Parsed { reasoning: parsed.reasoning + reasoning, ..parsed }))
+        Ok(parsed.map(|Parsed { text, reasoning: known, calls }| {
+            let is_held = is_partial && self.answer_start.starts_with(&text);
+            let text = if is_held { "" } else { text.strip_prefix(&self.answer_start).unwrap_or(&text) };
+            Parsed { text: text.to_owned(), reasoning: known + reasoning, calls }
+        }))
     }
 
     /// For an output that has left the format: what has not been reported yet becomes text, without its marks.
@@ -163,7 +170,8 @@ impl Decoder {
                 if call.arguments.len() <= "{".len() && !is_last {
                     break;
                 }
-                let id = if call.id.is_empty() { self.new_id(index) } else { call.id };
+                let id =
+                    if call.id.is_empty() { ToolCall::id_from(&index.to_le_bytes(), self.id_seed) } else { call.id };
                 events.push(Event::Call { index, id: id.clone(), name: call.name.clone() });
                 self.message.calls.push(ToolCall { id, name: call.name, arguments: String::new() });
             }
@@ -173,12 +181,6 @@ impl Decoder {
             );
         }
         None
-    }
-
-    /// Nine letters and digits, which is the only form that every template takes.
-    fn new_id(&self, index: usize) -> String {
-        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(&index.to_le_bytes(), self.id_seed);
-        format!("{:09x}", hash >> 28)
     }
 }
 

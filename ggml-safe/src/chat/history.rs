@@ -1,6 +1,7 @@
 //! A conversation's messages, and which of them the model still sees.
 
 use super::prompt::Prompt;
+use super::template::Work;
 use super::{Message, ReplyInfo, Role};
 use crate::Result;
 
@@ -52,25 +53,33 @@ impl History {
         let starts_turn = |index: &usize| turns.get(*index).is_some_and(|message| message.role == Role::User);
 
         let mut dropped = Some(self.dropped).filter(starts_turn).unwrap_or(0);
-        let mut fitted = without(dropped)?;
+        let mut fitted = without(dropped);
         // An edit or a larger context may have made room for what was dropped.
         if dropped > 0 && !self.is_fitted {
-            let whole = without(0)?;
-            if whole.tokens.len() <= room || fitted.tokens.len() < room / 2 {
+            let whole = without(0);
+            if !is_longer(&whole, room) || !is_longer(&fitted, room / 2) {
                 (fitted, dropped) = (whole, 0);
             }
         }
-        if fitted.tokens.len() > room {
+        if is_longer(&fitted, room) {
             // What is kept has to be evaluated again, so make room for several turns at once.
             let starts: Vec<_> = (dropped + 1..turns.len()).filter(starts_turn).collect();
-            let too_long =
-                starts.partition_point(|&start| without(start).is_ok_and(|prompt| prompt.tokens.len() > room * 3 / 4));
-            if let Some(&start) = starts.get(too_long).or(starts.last()) {
-                (fitted, dropped) = (without(start)?, start);
+            let is_too_early = |start: &usize| is_longer(&without(*start), room * 3 / 4);
+            // From the end, so that the work follows the size of the context, and not that of the history.
+            let mut doubled = (0..).map(|power| starts.len().saturating_sub(1 << power));
+            let early = doubled.find(|&index| index == 0 || is_too_early(&starts[index])).unwrap_or(0);
+            let first = early + starts[early..].partition_point(is_too_early);
+            if let Some(&start) = starts.get(first).or(starts.last()) {
+                (fitted, dropped) = (without(start), start);
             }
         }
-        Ok((fitted, dropped))
+        Ok((fitted?, dropped))
     }
+}
+
+/// A conversation can also be too long for its template.
+fn is_longer(prompt: &Result<Prompt>, tokens: usize) -> bool {
+    prompt.as_ref().map_or_else(Work::is_exceeded, |prompt| prompt.tokens.len() > tokens)
 }
 
 fn instructions(messages: &[Message]) -> usize {

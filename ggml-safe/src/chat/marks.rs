@@ -11,6 +11,8 @@ use crate::{Llama, Result, Token};
 
 /// Unicode keeps these two for a program's private use. Between them stands a character's number.
 const ESCAPE: (char, char) = ('\u{FDD0}', '\u{FDD1}');
+/// How they begin where a template writes JSON in ASCII.
+const ASCII_ESCAPE: &str = r"\ufdd";
 /// Text that a template can see, and that gives no tokens.
 pub(super) const NOTHING: &str = "\u{FDD0}\u{FDD1}";
 
@@ -62,7 +64,7 @@ impl Marks {
         let (mut escaped, mut name_start) =
             (String::with_capacity(text.len()), self.find(text, 0).map(|found| found.start()));
         for (index, letter) in text.char_indices() {
-            if name_start == Some(index) || letter == ESCAPE.0 {
+            if name_start == Some(index) || letter == ESCAPE.0 || text[index..].starts_with(ASCII_ESCAPE) {
                 escaped += &format!("{}{}{}", ESCAPE.0, u32::from(letter), ESCAPE.1);
             } else {
                 escaped.push(letter);
@@ -141,6 +143,7 @@ impl Marks {
 }
 
 fn unescape(text: &str) -> String {
+    let text = text.replace(&format!("{ASCII_ESCAPE}0"), "\u{FDD0}").replace(&format!("{ASCII_ESCAPE}1"), "\u{FDD1}");
     let mut parts = text.split(ESCAPE.0);
     let mut plain = parts.next().unwrap_or_default().to_owned();
     for part in parts {

@@ -63,3 +63,10 @@ pub struct ToolCall {
     /// A JSON object. In a reply's message it follows the tool's schema.
     pub arguments: String,
 }
+
+impl ToolCall {
+    /// Nine letters and digits, which is the only form that every template takes.
+    pub(super) fn id_from(bytes: &[u8], seed: u64) -> String {
+        format!("{:09x}", xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed) >> 28)
+    }
+}

@@ -5,6 +5,7 @@
 
 mod conversation;
 mod decoder;
+mod describe;
 mod event;
 mod generation;
 mod history;

@@ -1,15 +1,16 @@
 //! Turns messages and options into a prompt, and into the format of the reply that follows it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::marks::{Marks, NOTHING};
-use super::schema::{self, Schemas};
+use super::marks::Marks;
+use super::schema::Schemas;
 use super::survey::{Abilities, Survey};
 use super::tags::ReasoningTags;
 use super::template::{Layout, Parser, Part, Template, Work, unusable};
-use super::{Message, Reasoning, ReplyOptions, Role, Tool};
+use super::{Message, Reasoning, ReplyOptions, Role, describe};
 use crate::{Error, Llama, Result, Token};
 
 /// Several times what the longest context holds.
@@ -41,6 +42,8 @@ pub(super) struct Format {
     pub is_reasoning_skipped: bool,
     /// The parser reads only what follows such reasoning.
     pub unknown_reasoning: Option<ReasoningTags>,
+    /// See [`ReasoningTags::answer_start`].
+    pub answer_start: String,
     /// The marks that the parser reads, and the control tokens that it must not see.
     pub shown: Vec<String>,
     pub hidden: Vec<Token>,
@@ -67,6 +70,9 @@ impl Prompter {
         }
         Err(Error::InvalidArgument(match &options.reasoning {
             Reasoning::On if !reasoning => "the model's template has no reasoning to turn on".to_owned(),
+            Reasoning::On if !self.survey.reasons_without_effort => {
+                format!("the model's template turns reasoning on only with an effort: {}", efforts.join(", "))
+            }
             Reasoning::Off if *always_reasons => "the model's template cannot turn reasoning off".to_owned(),
             Reasoning::Effort(_) if efforts.is_empty() => "the model's template has no reasoning efforts".to_owned(),
             Reasoning::Effort(effort) if !efforts.contains(effort) => {
@@ -92,21 +98,34 @@ impl Prompter {
             variables["reasoning_effort"] = effort.clone().into();
         }
         let switch = match options.reasoning {
+            _ if self.is_reasoning_off(options) => false.into(),
             Reasoning::Default => self.survey.default_switch.clone(),
-            Reasoning::On | Reasoning::Effort(_) => true.into(),
-            Reasoning::Off => false.into(),
+            _ => true.into(),
         };
         let thinks =
             *variables.as_object_mut().expect("they were a map").entry("enable_thinking").or_insert(switch) != false;
-        let tools = options.tools.iter().map(|tool| self.marks.escape_json(&describe(tool, &tool.parameters)));
+        let tools = |show: fn(&Value) -> Value| -> Value {
+            let described = options.tools.iter().map(|tool| describe::tool(tool, &show(&tool.parameters)));
+            self.marks.escape_json(&described.collect())
+        };
+        let messages = match self.survey.shows_all_instructions {
+            true => messages.iter().copied().map(Cow::Borrowed).collect(),
+            false => describe::gather_instructions(messages),
+        };
         let mut request = json!({
-            "messages": self.describe(messages, false)?, "tools": Value::from_iter(tools), "tool_choice": "none",
+            "messages": describe::messages(&self.marks, &messages, false)?, "tools": tools(Value::clone), "tool_choice": "none",
             "parallel_tool_calls": false, "schema": schemas.reply().map(|schema| self.marks.escape_json(schema.shown())),
             "enable_thinking": thinks, "variables": variables,
         });
         let (mut layout, parser) = self.template.apply(&request, work).or_else(|error| {
-            request["messages"] = self.describe(messages, true)?;
-            self.template.apply(&request, work).map_err(|_| error)
+            if Work::is_exceeded(&error) {
+                return Err(error);
+            }
+            request["messages"] = describe::messages(&self.marks, &messages, true)?;
+            self.template.apply(&request, work).or_else(|_| {
+                request["tools"] = tools(describe::mend_schema);
+                self.template.apply(&request, work).map_err(|_| error)
+            })
         })?;
 
         let opening = self.opening(&layout, options);
@@ -122,16 +141,20 @@ impl Prompter {
     pub fn format(&self, prompt: Prompt, options: &ReplyOptions, schemas: &Schemas) -> Result<Format> {
         let Prompt { mut layout, mut parser, mut request, work, opening, .. } = prompt;
         if schemas.constrain() {
-            request["tools"] =
-                options.callable().map(|tool| describe(tool, schemas.tool(&tool.name).enforced())).collect();
+            // The variable takes the place of the tools in the template, which has already taken them in that form.
+            if !options.tools.is_empty() {
+                request["variables"]["tools"] = request["tools"].take();
+            }
+            let enforced = |name| schemas.tool(name).enforced(self.survey.reads_alternatives);
+            request["tools"] = options.callable().map(|tool| describe::tool(tool, enforced(&tool.name))).collect();
             request["tool_choice"] = if options.must_call() { "required" } else { "auto" }.into();
             request["parallel_tool_calls"] = (options.most_calls() > 1 && self.abilities().parallel_calls).into();
-            request["schema"] = schemas.reply().map(|schema| schema.enforced().clone()).into();
+            request["schema"] = schemas.reply().map(|schema| schema.enforced(true).clone()).into();
             request["grammar"] = json!({"without_reasoning": options.reasoning == Reasoning::Off && opening.is_empty(), "raw_strings": schemas.raw_strings()});
             (layout, parser) = self.template.apply(&request, work)?;
         }
         if let Some(grammar) = &mut layout.grammar {
-            grammar.gbnf = schemas.complete(&grammar.gbnf)?;
+            grammar.gbnf = schemas.complete(grammar)?;
         }
         // After a tool's result some templates go on with the same turn, whose start the parser still expects.
         if parser.parse(&layout.generation_prompt, "", false)?.is_none() {
@@ -144,7 +167,8 @@ impl Prompter {
             Some(tags) => (String::new(), opening.is_empty().then(|| tags.clone())),
             None => (opening, None),
         };
-        Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning, shown, hidden })
+        let answer_start = self.survey.unknown_reasoning.iter().map(|tags| &*tags.answer_start).collect();
+        Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning, answer_start, shown, hidden })
     }
 
     /// The names of the marks that a reply's parser or grammar reads, and the control tokens among the others.
@@ -163,13 +187,21 @@ impl Prompter {
         (shown.into_values().map(str::to_owned).collect(), hidden)
     }
 
+    /// A grammar holds from the first token. Unless it ends the reasoning itself, it is meant for the answer.
+    fn is_reasoning_off(&self, options: &ReplyOptions) -> bool {
+        let is_for_answer = |gbnf: &String| self.survey.reasoning_end.as_ref().is_some_and(|end| !gbnf.contains(end));
+        let has_grammar = options.sampling.grammar.as_ref().is_some_and(is_for_answer);
+        options.reasoning == Reasoning::Off || (options.reasoning == Reasoning::Default && has_grammar)
+    }
+
     /// What to add to the prompt so that the model does not reason, where the template's switch is not enough.
     fn opening(&self, layout: &Layout, options: &ReplyOptions) -> String {
-        let is_off = options.reasoning == Reasoning::Off;
-        if let Some(ReasoningTags { start, end }) = &self.survey.unknown_reasoning {
+        let is_off = self.is_reasoning_off(options);
+        if let Some(ReasoningTags { start, end, .. }) = &self.survey.unknown_reasoning {
             // llama.cpp's grammars leave no room for reasoning that it does not know of.
             let is_closed = is_off || options.schema.is_some() || options.must_call();
-            return if is_closed && start.is_empty() { end.clone() } else { String::new() };
+            let is_needed = is_closed && (start.is_empty() || !self.survey.has_switch);
+            return if is_needed { format!("{start}{end}") } else { String::new() };
         }
         let is_ended = layout.reasoning_ends.iter().any(|end| layout.generation_prompt.contains(end));
         match layout.reasoning_ends.first().filter(|_| is_off && self.survey.parses_reasoning) {
@@ -178,51 +210,4 @@ impl Prompter {
             _ => String::new(),
         }
     }
-
-    /// The messages in OpenAI's form. Some templates refuse an empty reply, one with no reasoning, or two messages in a
-    /// row from one speaker. `is_mended` hides those from the template, and keeps all of the text.
-    fn describe(&self, messages: &[&Message], is_mended: bool) -> Result<Value> {
-        let (mut described, mut tool_names) = (Vec::<Value>::new(), HashMap::new());
-        let text = |text: &str, is_needed: bool| {
-            if text.is_empty() && is_needed { NOTHING.to_owned() } else { self.marks.escape(text) }
-        };
-        let is_plain = |message: &Message| message.role != Role::Tool && message.calls.is_empty();
-        for run in messages.chunk_by(|one, next| is_mended && one.role == next.role && is_plain(one) && is_plain(next))
-        {
-            let (first, content) =
-                (run[0], run.iter().map(|message| &*message.content).collect::<Vec<_>>().join("\n\n"));
-            let mut message =
-                json!({"role": first.role, "content": text(&content, is_mended && first.calls.is_empty())});
-            if first.role == Role::Assistant {
-                message["reasoning_content"] = text(&first.reasoning, is_mended).into();
-            }
-            if let Some(id) = &first.call_id {
-                message["tool_call_id"] = text(id, false).into();
-                message["name"] = text(tool_names.get(id).map_or("", |name: &&String| name), false).into();
-            }
-            let mut calls = Vec::new();
-            for call in &first.calls {
-                tool_names.insert(&call.id, &call.name);
-                let parsed = schema::parse_arguments(call)?;
-                // Left as the model wrote them if possible, so that the cache still matches.
-                let escaped = self.marks.escape_json(&parsed);
-                let arguments = if escaped == parsed && !call.arguments.is_empty() {
-                    call.arguments.clone()
-                } else {
-                    escaped.to_string()
-                };
-                let function = json!({"name": text(&call.name, false), "arguments": arguments});
-                calls.push(json!({"type": "function", "id": text(&call.id, false), "function": function}));
-            }
-            if !calls.is_empty() {
-                message["tool_calls"] = calls.into();
-            }
-            described.push(message);
-        }
-        Ok(described.into())
-    }
-}
-
-fn describe(tool: &Tool, parameters: &Value) -> Value {
-    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": parameters}})
 }

@@ -125,7 +125,7 @@ impl<'a> Reply<'a> {
         &self.info
     }
 
-    /// The reply so far. It has only those calls that are complete and follow their schemas.
+    /// The reply as far as its events have come. It has only those calls that are complete and follow their schemas.
     pub fn message(&self) -> Message {
         self.generation.message()
     }

@@ -9,6 +9,7 @@ use crate::grammar::Grammar;
 
 const QUESTION: &str = "probe-question";
 const TOOL: &str = "probe_tool";
+const PROPERTY: &str = "probeproperty";
 const RESULT: &str = "probe-result";
 
 /// What a model's template supports.
@@ -37,6 +38,13 @@ pub(super) struct Survey {
     /// Whether llama.cpp's parser tells reasoning from text. It names marks also for some templates that have none.
     pub parses_reasoning: bool,
     pub unknown_reasoning: Option<ReasoningTags>,
+    /// The mark that ends the reasoning, whoever knows of it.
+    pub reasoning_end: Option<String>,
+    pub reasons_without_effort: bool,
+    /// Whether every system message reaches the prompt, wherever it stands.
+    pub shows_all_instructions: bool,
+    /// Whether a tool's schema can be a choice between objects. Formats with a tag for each argument take only one.
+    pub reads_alternatives: bool,
     /// The generation prompt after a question, with reasoning off and on.
     pub generation_prompts: [String; 2],
     /// A sample of all that the template and the model write.
@@ -46,7 +54,7 @@ pub(super) struct Survey {
 impl Survey {
     pub fn of(template: &Template) -> Result<Self> {
         let asked = [said("user", QUESTION)];
-        let ((on, parser), (off, _)) = (apply(template, &asked, true, false)?, apply(template, &asked, false, false)?);
+        let ((on, parser), (off, _)) = (apply(template, &asked, true, None)?, apply(template, &asked, false, None)?);
         if !on.prompt().contains(QUESTION) {
             return Err(unusable("it leaves out the user's message"));
         }
@@ -54,23 +62,28 @@ impl Survey {
         let parses_reasoning = parses_reasoning(&on, &parser)?;
 
         let talked = [said("system", "s"), said("user", QUESTION), said("assistant", "a"), said("user", QUESTION)];
-        let history = apply(template, &talked, true, false).ok().map(|(layout, _)| layout);
+        let history = apply(template, &talked, true, None).ok().map(|(layout, _)| layout);
         let unknown_reasoning = match (on.reasons, has_switch) {
             (true, _) => None,
             (false, true) => ReasoningTags::around_a_block(template),
-            (false, false) => history.as_ref().and_then(|history| ReasoningTags::opened_by(&history.prompt())),
+            (false, false) => (history.as_ref().and_then(|history| ReasoningTags::opened_by(&history.prompt())))
+                .or_else(|| ReasoningTags::around_a_field(template)),
         };
 
-        let calling = apply(template, &round_trip(), true, true).ok().map(|(layout, _)| layout);
+        let call = |schema| apply(template, &round_trip(), true, Some(schema)).ok().map(|(layout, _)| layout);
+        let object = |name: &str| json!({"type": "object", "properties": {name: {"type": "string", "description": "d"}}, "required": [name]});
+        let (calling, choosing) = (call(object("p")), call(json!({"anyOf": [object("p"), object(PROPERTY)]})));
+        let reasons_without_effort = parses_reasoning || has_switch || unknown_reasoning.is_some();
         let capabilities = template.capabilities()?;
         let tools = capabilities.supports_tools && calling.as_ref().is_some_and(has_tools);
         let abilities = Abilities {
             tools,
             parallel_calls: tools && capabilities.supports_parallel_tool_calls,
-            reasoning: parses_reasoning || has_switch || unknown_reasoning.is_some(),
+            reasoning: reasons_without_effort || !capabilities.reasoning_effort_levels.is_empty(),
             always_reasons: parses_reasoning && !has_switch && on.reasoning_ends.is_empty(),
             efforts: capabilities.reasoning_effort_levels,
         };
+        let reasoning_end = on.reasoning_ends.first().or(unknown_reasoning.as_ref().map(|tags| &tags.end)).cloned();
         let generation_prompts = [&off, &on].map(|layout| layout.generation_prompt.clone());
         let layouts = [Some(on), Some(off), history, calling].into_iter().flatten();
         let output = layouts
@@ -84,6 +97,12 @@ impl Survey {
             has_switch,
             parses_reasoning,
             unknown_reasoning,
+            reasoning_end,
+            reasons_without_effort,
+            shows_all_instructions: shows_all_instructions(template),
+            reads_alternatives: choosing
+                .and_then(|layout| layout.grammar)
+                .is_some_and(|grammar| grammar.gbnf.contains(PROPERTY)),
             generation_prompts,
             output,
         })
@@ -103,20 +122,26 @@ fn round_trip() -> [Value; 3] {
     ]
 }
 
-fn apply(template: &Template, messages: &[Value], thinks: bool, must_call: bool) -> Result<(Layout, Parser)> {
+fn apply(template: &Template, messages: &[Value], thinks: bool, must_call: Option<Value>) -> Result<(Layout, Parser)> {
     let mut request = json!({
         "messages": messages, "tools": null, "tool_choice": "none", "parallel_tool_calls": false, "schema": null,
         "enable_thinking": thinks, "variables": {},
     });
-    if must_call {
-        let parameters =
-            json!({"type": "object", "properties": {"p": {"type": "string", "description": "d"}}, "required": ["p"]});
+    if let Some(parameters) = must_call {
         request["tools"] =
             json!([{"type": "function", "function": {"name": TOOL, "description": "d", "parameters": parameters}}]);
         (request["tool_choice"], request["grammar"]) =
             ("required".into(), json!({"without_reasoning": false, "raw_strings": {}}));
     }
     template.apply(&request, Work::for_request(messages.len(), 0, 0))
+}
+
+fn shows_all_instructions(template: &Template) -> bool {
+    let instructions = ["probe-first", "probe-second", "probe-later"];
+    let [first, second, later] = instructions.map(|text| said("system", text));
+    let messages = [first, second, said("user", QUESTION), said("assistant", "a"), later, said("user", QUESTION)];
+    apply(template, &messages, true, None)
+        .is_ok_and(|(layout, _)| instructions.iter().all(|text| layout.prompt().contains(text)))
 }
 
 /// Where llama.cpp has misread a template, its grammar lacks the tool or is not well formed.

@@ -10,6 +10,8 @@ pub(super) struct ReasoningTags {
     /// Empty if the prompt opens the reasoning.
     pub start: String,
     pub end: String,
+    /// What begins every answer. llama.cpp's parser leaves it in the text if there are tools.
+    pub answer_start: String,
 }
 
 impl ReasoningTags {
@@ -17,8 +19,11 @@ impl ReasoningTags {
     pub fn opened_by(prompt: &str) -> Option<Self> {
         let (before, name) = prompt.trim_end().strip_suffix('>')?.rsplit_once('<')?;
         let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || ":_-".contains(letter));
-        (is_name && !before.contains(&format!("<{name}>")))
-            .then(|| Self { start: String::new(), end: format!("</{name}>") })
+        (is_name && !before.contains(&format!("<{name}>"))).then(|| Self {
+            start: String::new(),
+            end: format!("</{name}>"),
+            answer_start: String::new(),
+        })
     }
 
     /// For a template that takes reasoning only as a block of a message's content.
@@ -31,9 +36,33 @@ impl ReasoningTags {
             template.run(&json!({"messages": messages, "bos_token": "", "eos_token": ""})).ok()
         };
         let (plain, reasoned) = (run(&[&answer])?, run(&[&thought, &answer])?);
-        let (start, rest) = reasoned.strip_prefix(plain.split_once("probe-answer")?.0)?.split_once("probe-thought")?;
+        Self::in_reply(reasoned.strip_prefix(plain.split_once("probe-answer")?.0)?)
+    }
+
+    /// For a template that takes reasoning from a field that llama.cpp does not fill.
+    pub fn around_a_field(template: &Template) -> Option<Self> {
+        let question = json!({"role": "user", "content": "q"});
+        let reply = |reasoning: &str| json!({"role": "assistant", "reasoning": reasoning, "content": "probe-answer"});
+        let run = |messages: &[&Value], is_asking: bool| {
+            let variables =
+                json!({"messages": messages, "add_generation_prompt": is_asking, "bos_token": "", "eos_token": ""});
+            template.run(&variables).ok()
+        };
+        let prompt = run(&[&question], true)?;
+        let written = |reasoning| Some(run(&[&question, &reply(reasoning)], false)?.strip_prefix(&prompt)?.to_owned());
+        let plain = written("")?;
+        let tags = Self::in_reply(&format!("{}probe-answer", written("probe-thought")?.strip_suffix(&plain)?))?;
+        Some(Self { answer_start: plain.split_once("probe-answer")?.0.trim().to_owned(), ..tags })
+    }
+
+    fn in_reply(reply: &str) -> Option<Self> {
+        let (start, rest) = reply.split_once("probe-thought")?;
         let (start, end) = (start.trim(), rest.split_once("probe-answer")?.0.trim());
-        (!start.is_empty() && !end.is_empty()).then(|| Self { start: start.to_owned(), end: end.to_owned() })
+        (!start.is_empty() && !end.is_empty()).then(|| Self {
+            start: start.to_owned(),
+            end: end.to_owned(),
+            answer_start: String::new(),
+        })
     }
 
     /// The reasoning in an output, and the rest. Of a partial output, what could become a tag is in neither.

@@ -23,8 +23,16 @@ impl Work {
     /// llama.cpp counts bytes, and this many for each step.
     const BYTES_FOR_A_STEP: usize = 256;
 
+    /// Some templates, such as Gemma 4's, look at every other message for each one. Up to this many, they may.
+    const PAIRED_MESSAGES: usize = 1024;
+
     pub fn for_request(messages: usize, message_bytes: usize, schema_bytes: usize) -> Self {
-        Self(Self::BASE.0 + 5000 * messages + message_bytes / 4 + 32 * schema_bytes)
+        let pairs = messages.min(Self::PAIRED_MESSAGES).pow(2);
+        Self(Self::BASE.0 + 5000 * messages + 64 * pairs + message_bytes / 4 + 32 * schema_bytes)
+    }
+
+    pub fn is_exceeded(error: &Error) -> bool {
+        matches!(error, Error::ChatTemplate(reason) if reason.contains("too much work"))
     }
 
     /// Runs a call with its limit, on a thread of its own: llama.cpp recurses over templates, schemas and the
@@ -85,6 +93,9 @@ pub(super) struct Part {
 pub(super) struct ReplyGrammar {
     pub gbnf: String,
     pub start: GrammarStart,
+    /// What ends a string in a format that writes it without quotes.
+    #[serde(default)]
+    pub string_end: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

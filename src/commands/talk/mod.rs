@@ -55,7 +55,7 @@ pub struct Talk {
     /// A JSON Schema that every reply must follow
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// Have the model reason first: on, or an effort such as low or high [default: as its template does]
+    /// Have the model reason first: on, off, or an effort such as low or high [default: as its template does]
     #[arg(long, value_name = "EFFORT")]
     reasoning: Option<String>,
     /// Have a reasoning model answer at once
@@ -122,7 +122,11 @@ impl Talk {
         chat.set_name("llama");
         chat.options_mut().schema = schema;
         if let Some(effort) = self.reasoning.as_deref().map(|effort| effort.trim().to_lowercase()) {
-            chat.options_mut().reasoning = if effort == "on" { Reasoning::On } else { Reasoning::Effort(effort) };
+            chat.options_mut().reasoning = match &*effort {
+                "on" => Reasoning::On,
+                "off" => Reasoning::Off,
+                _ => Reasoning::Effort(effort),
+            };
         }
         if self.no_reasoning && !chat.abilities().reasoning {
             console::note("--no-reasoning changes nothing, because the model's template has no reasoning");

@@ -3,7 +3,7 @@
 use ggml_safe::{Message, Reasoning, ReplyOptions, Role, Stop, ToolChoice};
 use serde_json::json;
 
-use super::{model_for, templates};
+use super::{model_for, source_of};
 use crate::support::scripted::{Scripted, USER_DEFINED, spell};
 use crate::tools::{question, with_tools};
 
@@ -87,10 +87,6 @@ SECRET<channel|><|tool_call>call:weather{city:<|"|>Bern<|"|>,days:2}<tool_call|>
         r#"<think>SECRET</think><|tool_call_start|>[weather(city="Bern", days=2)]<|tool_call_end|>"#,
     ),
 ];
-
-fn source_of(name: &str) -> String {
-    templates().into_iter().find(|(other, _)| other == name).unwrap().1
-}
 
 fn options_for(model: &Scripted) -> ReplyOptions {
     let abilities = model.responder().abilities().clone();

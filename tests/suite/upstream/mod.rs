@@ -1,5 +1,6 @@
 //! Tests on llama.cpp's templates and vocabularies. `make test-upstream` fetches those and runs them.
 
+mod awkward;
 mod families;
 mod prompts;
 mod tokenizers;
@@ -26,6 +27,10 @@ fn templates() -> Vec<(String, String)> {
     templates.sort();
     assert_eq!(templates.len(), 82);
     templates
+}
+
+fn source_of(name: &str) -> String {
+    templates().into_iter().find(|(other, _)| other == name).unwrap().1
 }
 
 /// A model whose control tokens are the template's marks of the form `<|name|>`, with narrow or wide bars.

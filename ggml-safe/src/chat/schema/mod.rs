@@ -3,6 +3,7 @@
 mod numbers;
 mod simplify;
 mod strings;
+mod union;
 
 use std::collections::HashMap;
 
@@ -10,6 +11,7 @@ use aho_corasick::AhoCorasick;
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
+use super::template::ReplyGrammar;
 use super::{ReplyOptions, ToolCall};
 use crate::{Error, Result};
 use simplify::Simplifier;
@@ -18,11 +20,13 @@ use simplify::Simplifier;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_NESTING: usize = 64;
 
-/// These replace rules of llama.cpp's, which allow half a surrogate pair and numbers too large for any JSON reader.
-const STRICTER_RULES: &str = r#"
+/// These replace rules of llama.cpp's, which allow half a surrogate pair and exponents too large for any JSON reader, and
+/// cut numbers at 16 digits.
+const BETTER_RULES: &str = r#"
 char ::= [^"\\\x7F\x00-\x1F] | "\\" (["\\/bfnrt] | "u" (([0-9a-cA-CeEfF] hex | [dD] [0-7]) hex{2} | [dD] [89abAB] hex{2} "\\u" [dD] [c-fC-F] hex{2}))
 hex ::= [0-9a-fA-F]
-number ::= "-"? ("0" | [1-9] [0-9]{0,15}) ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,2})?
+integer ::= "-"? ("0" | [1-9] [0-9]{0,39})
+number ::= integer ("." [0-9]{1,40})? ([eE] [-+]? [0-9]{1,2})?
 "#;
 
 #[derive(Debug)]
@@ -30,6 +34,8 @@ pub(super) struct Schema {
     validator: Validator,
     shown: Value,
     enforced: Value,
+    /// Where that is a choice between objects, one object that allows them all.
+    united: Option<Value>,
     /// The GBNF of each property that is a restricted string, for formats that write strings without quotes.
     raw_strings: Value,
 }
@@ -42,7 +48,8 @@ impl Schema {
         let (enforced, raw_strings) = simplifier.document(schema, tool.is_some()).map_err(invalid)?;
         let validator = jsonschema::options().offline().should_validate_formats(false).build(schema);
         let validator = validator.map_err(|error| invalid(describe(&error)))?;
-        Ok(Self { validator, shown: simplify::without_stand_ins(&enforced), enforced, raw_strings })
+        let (shown, united) = (simplify::without_stand_ins(&enforced), union::of_alternatives(&enforced));
+        Ok(Self { validator, shown, united, enforced, raw_strings })
     }
 
     /// For the few templates that show a reply's schema to the model.
@@ -51,8 +58,8 @@ impl Schema {
     }
 
     /// For llama.cpp's grammar, which [`Schemas::complete`] then finishes.
-    pub fn enforced(&self) -> &Value {
-        &self.enforced
+    pub fn enforced(&self, reads_alternatives: bool) -> &Value {
+        self.united.as_ref().filter(|_| !reads_alternatives).unwrap_or(&self.enforced)
     }
 
     /// Says what is wrong with this JSON text.
@@ -125,17 +132,17 @@ impl Schemas {
     }
 
     /// Makes llama.cpp's grammar for the [`Schema::enforced`] forms into the one that is followed.
-    pub fn complete(&self, gbnf: &str) -> Result<String> {
+    pub fn complete(&self, grammar: &ReplyGrammar) -> Result<String> {
         let finder = AhoCorasick::new(self.stand_ins.iter().map(|(stand_in, _)| stand_in));
         let names: Vec<_> = (0..self.stand_ins.len()).map(|index| format!("stand-in-{index}")).collect();
-        let gbnf = finder.map_err(|error| Error::Engine(error.to_string()))?.replace_all(gbnf, &names);
+        let gbnf = finder.map_err(|error| Error::Engine(error.to_string()))?.replace_all(&grammar.gbnf, &names);
         // The rule for further keys of an object would let their first new character be a bare control or backslash.
         let lines = gbnf.lines().map(|line| match line.split_once(" ::= ") {
             Some((name, _)) if name.ends_with("additional-k") => line.replace("[^\"", r#"[^"\\\x00-\x1F"#) + "\n",
             _ => format!("{line}\n"),
         });
         let rules = names.iter().zip(&self.stand_ins).map(|(name, (_, rule))| format!("{name} ::= {rule}\n"));
-        Ok(lines.chain(rules).collect::<String>() + STRICTER_RULES)
+        Ok(lines.chain(rules).collect::<String>() + BETTER_RULES + &strings::raw_character(&grammar.string_end))
     }
 }
 

@@ -6,8 +6,9 @@ use serde_json::{Map, Value};
 const DECIMALS: u32 = 6;
 /// Fractions of more digits would be rounded when they are read.
 const MOST_DIGITS: u32 = 15;
-const MOST_INTEGER_DIGITS: u32 = 18;
-const MOST_MULTIPLES: i64 = 1000;
+/// Enough for any integer of 64 bits.
+const MOST_INTEGER_DIGITS: u32 = 20;
+const MOST_MULTIPLES: i128 = 1000;
 
 /// `None` if the keywords set no range.
 pub(super) fn gbnf(keywords: &Map<String, Value>, is_integer: bool) -> Result<Option<String>, String> {
@@ -28,13 +29,14 @@ pub(super) fn gbnf(keywords: &Map<String, Value>, is_integer: bool) -> Result<Op
             break;
         }
         // The numbers are counted in units of their last decimal.
-        let limit = 10_i64.pow(if decimals == 0 { MOST_INTEGER_DIGITS } else { MOST_DIGITS });
-        let value = |units: i64| units as f64 / 10_f64.powi(decimals as i32);
+        let limit = 10_i128.pow(if decimals == 0 { MOST_INTEGER_DIGITS } else { MOST_DIGITS });
+        let value = |units: i128| units as f64 / 10_f64.powi(decimals as i32);
         let (low, high) = (
             first_above(limit, |units| is_too_low(value(units))),
             first_above(limit, |units| !is_too_high(value(units))) - 1,
         );
-        if let Some(step) = keywords.get("multipleOf").and_then(Value::as_i64).filter(|&step| step > 0 && decimals == 0)
+        if let Some(step) =
+            keywords.get("multipleOf").and_then(Value::as_i64).map(i128::from).filter(|&step| step > 0 && decimals == 0)
         {
             let (first, last) = ((low - 1).div_euclid(step) + 1, high.div_euclid(step));
             if last - first < MOST_MULTIPLES {
@@ -53,7 +55,7 @@ pub(super) fn gbnf(keywords: &Map<String, Value>, is_integer: bool) -> Result<Op
 }
 
 /// The first number above `-limit` that is not `is_before`, or else `limit`.
-fn first_above(limit: i64, is_before: impl Fn(i64) -> bool) -> i64 {
+fn first_above(limit: i128, is_before: impl Fn(i128) -> bool) -> i128 {
     let (mut low, mut high) = (1 - limit, limit);
     while low < high {
         let middle = low + (high - low) / 2;
@@ -63,14 +65,14 @@ fn first_above(limit: i64, is_before: impl Fn(i64) -> bool) -> i64 {
 }
 
 /// Covers `low..=high` with blocks such as 340 to 379, each of which is a class of digits for each place.
-fn spellings(mut low: i64, high: i64, decimals: u32) -> impl Iterator<Item = String> {
+fn spellings(mut low: i128, high: i128, decimals: u32) -> impl Iterator<Item = String> {
     std::iter::from_fn(move || {
         // Zero stands alone, since a block that began with it would have leading zeros.
         let fits = |free: u32| {
-            (low > 0 || free <= decimals) && low % 10_i64.pow(free) == 0 && high - low >= 10_i64.pow(free) - 1
+            (low > 0 || free <= decimals) && low % 10_i128.pow(free) == 0 && high - low >= 10_i128.pow(free) - 1
         };
         let free = (0..MOST_INTEGER_DIGITS).take_while(|&free| fits(free)).last()?;
-        let (size, digits) = (10_i64.pow(free), format!("{low:0width$}", width = decimals as usize + 1));
+        let (size, digits) = (10_i128.pow(free), format!("{low:0width$}", width = decimals as usize + 1));
         let (varied, first) = (digits.len() - 1 - free as usize, low / size % 10);
         let count = ((high - low + 1) / size).min(10 - first);
         low += count * size;

@@ -44,7 +44,9 @@ impl<'a> Simplifier<'a> {
             if *keywords.entry("type").or_insert("object".into()) != "object" {
                 return Err("a tool's arguments must have the type object".to_owned());
             }
-            for (name, property) in members(keywords.get("properties")).filter(|(_, property)| **property != false) {
+            for (name, property) in
+                members(keywords.get("properties")).filter(|(_, property)| !allows_nothing(property))
+            {
                 raw_strings.extend(strings::raw(&self.flatten(property, 0)?).map(|gbnf| (name.clone(), gbnf.into())));
             }
         }
@@ -106,6 +108,9 @@ impl<'a> Simplifier<'a> {
 
     fn flat(&mut self, mut keywords: Keywords, indirection: usize) -> Result<Value, String> {
         if let Some(constant) = ["const", "enum"].into_iter().find(|key| keywords.contains_key(*key)) {
+            if keywords[constant] == json!([]) && constant == "enum" {
+                return Err("an enum allows no value".to_owned());
+            }
             keywords.retain(|key, value| key == constant || (key == "type" && value.is_string()));
             return Ok(keywords.into());
         }
@@ -119,7 +124,7 @@ impl<'a> Simplifier<'a> {
         };
         if let Some(alternatives) = alternatives {
             let alternatives =
-                items(Some(&alternatives)).filter(|alternative| **alternative != false).map(|alternative| {
+                items(Some(&alternatives)).filter(|alternative| !allows_nothing(alternative)).map(|alternative| {
                     let mut own = self.flatten(alternative, indirection + 1)?;
                     self.spend(keywords.values().map(size).sum::<usize>() / 16)?;
                     merge(&mut own, keywords.clone());
@@ -149,7 +154,8 @@ impl<'a> Simplifier<'a> {
     fn object(&mut self, keywords: &Keywords) -> Result<Value, String> {
         let (listed, others) = (keywords.get("properties"), keywords.get("additionalProperties"));
         let required: IndexSet<_> = items(keywords.get("required")).filter_map(Value::as_str).collect();
-        let allowed = members(listed).filter(|(_, schema)| **schema != false).map(|(name, schema)| (&**name, schema));
+        let allowed =
+            members(listed).filter(|(_, schema)| !allows_nothing(schema)).map(|(name, schema)| (&**name, schema));
         let unlisted = required.iter().filter(|name| listed.is_none_or(|listed| listed.get(name).is_none()));
         let all: Vec<_> = allowed.chain(unlisted.map(|&name| (name, others.unwrap_or(&Value::Bool(true))))).collect();
         if all.len() > MAX_PROPERTIES {
@@ -185,14 +191,13 @@ impl<'a> Simplifier<'a> {
 
     fn string(&mut self, keywords: Keywords) -> Result<Value, String> {
         let lengths = counts(&keywords, "minLength", "maxLength")?;
-        if let Some(pattern) = keywords.get("pattern").and_then(Value::as_str) {
+        if let Some(pattern) = strings::pattern_of(&keywords) {
             self.spend(PARTS_FOR_A_STAND_IN)?;
             if let Some(gbnf) = strings::quoted(pattern, lengths) {
                 return Ok(json!({"type": "string", "const": self.stand_in(gbnf, true)}));
             }
         }
-        let format = keywords.get("format").and_then(Value::as_str).unwrap_or_default();
-        Ok(with_counts(json!({"type": "string", "format": format}), "minLength", "maxLength", lengths))
+        Ok(with_counts(json!({"type": "string"}), "minLength", "maxLength", lengths))
     }
 
     fn number(&mut self, keywords: &Keywords, kind: &str) -> Result<Value, String> {
@@ -217,10 +222,16 @@ impl<'a> Simplifier<'a> {
     }
 
     fn spend(&mut self, parts: usize) -> Result<(), String> {
-        self.parts_left =
-            self.parts_left.checked_sub(parts).ok_or(format!("it expands to more than {MAX_PARTS} parts"))?;
+        self.parts_left = self
+            .parts_left
+            .checked_sub(parts)
+            .ok_or(format!("the request's schemas expand to more than {MAX_PARTS} parts in all"))?;
         Ok(())
     }
+}
+
+fn allows_nothing(schema: &Value) -> bool {
+    *schema == false || schema["not"] == json!({}) || schema["enum"] == json!([])
 }
 
 fn has_reference(schema: &Value) -> bool {
@@ -265,14 +276,15 @@ fn merge(keywords: &mut Keywords, others: Keywords) {
             ("properties", Value::Object(own), Value::Object(other)) => {
                 for (name, schema) in other {
                     match own.get_mut(&name) {
-                        // Adding to a list that is there keeps many merges from nesting deeply.
-                        Some(own) => match own.get_mut("allOf").and_then(Value::as_array_mut) {
-                            Some(parts) => parts.push(schema),
-                            None => *own = json!({"allOf": [own.take(), schema]}),
-                        },
+                        Some(own) => add_part(own, schema),
                         None => drop(own.insert(name, schema)),
                     }
                 }
+            }
+            ("items", own @ Value::Object(_), other @ Value::Object(_)) => add_part(own, other),
+            ("enum", Value::Array(own), Value::Array(other)) => {
+                let other: IndexSet<_> = other.into_iter().collect();
+                own.retain(|value| other.contains(value));
             }
             ("required", Value::Array(own), Value::Array(other)) => own.extend(other),
             ("type", own @ Value::Array(_), other) => *own = other,
@@ -280,6 +292,14 @@ fn merge(keywords: &mut Keywords, others: Keywords) {
             ("maximum" | "exclusiveMaximum" | "maxLength" | "maxItems", own, other) if is_lower => *own = other,
             _ => {}
         }
+    }
+}
+
+/// Adding to a list that is there keeps many merges from nesting deeply.
+fn add_part(schema: &mut Value, part: Value) {
+    match schema.get_mut("allOf").and_then(Value::as_array_mut) {
+        Some(parts) => parts.push(part),
+        None => *schema = json!({"allOf": [schema.take(), part]}),
     }
 }
 

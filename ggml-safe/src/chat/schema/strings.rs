@@ -25,11 +25,40 @@ pub(super) fn raw(keywords: &Map<String, Value>) -> Option<String> {
                 .join(" | "),
         );
     }
-    match (keywords.get("pattern"), counts(keywords, "minLength", "maxLength").ok()?) {
-        (Some(pattern), lengths) => writer.pattern(pattern.as_str()?, lengths),
+    match (pattern_of(keywords), counts(keywords, "minLength", "maxLength").ok()?) {
+        (Some(pattern), lengths) => writer.pattern(pattern, lengths),
         (None, (0, None)) => None,
-        (None, lengths) => writer.pattern("^.*$", lengths),
+        (None, lengths) => writer.pattern("(?s)^.*$", lengths),
     }
+}
+
+/// The schema's own, or else the shape of its format.
+pub(super) fn pattern_of(keywords: &Map<String, Value>) -> Option<&str> {
+    macro_rules! shape {
+        (date) => {
+            r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
+        };
+        (time) => {
+            r"([01]\d|2[0-3])(:[0-5]\d){2}(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
+        };
+    }
+    let text = |key: &str| keywords.get(key).and_then(Value::as_str);
+    text("pattern").or_else(|| match text("format")? {
+        "date" => Some(concat!("^", shape!(date), "$")),
+        "time" => Some(concat!("^", shape!(time), "$")),
+        "date-time" => Some(concat!("^", shape!(date), "T", shape!(time), "$")),
+        "uuid" => Some("^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"),
+        _ => None,
+    })
+}
+
+/// The rule for any character of a string that has no quotes. It cannot be the start of `end`, or the grammar would take
+/// the rest of the call for more of the string. What only begins like `end` counts as one character.
+pub(super) fn raw_character(end: &str) -> String {
+    let letters: Vec<_> = end.trim().chars().map(|letter| format!("\\U{:08X}", u32::from(letter))).collect();
+    let near_misses = (0..letters.len()).map(|same| format!("\"{}\" [^{}]", letters[..same].concat(), letters[same]));
+    let any = near_misses.reduce(|shorter, longer| format!("{shorter} | {longer}"));
+    format!("raw-character ::= {}\n", any.as_deref().unwrap_or("."))
 }
 
 #[derive(Clone, Copy)]
@@ -55,13 +84,23 @@ impl Writer {
 
     /// A pattern matches anywhere in the string, unless it is anchored.
     fn whole(self, pattern: &Hir, (least, most): Lengths) -> Option<String> {
+        let either = |branches: &mut dyn Iterator<Item = Hir>| {
+            Some(branches.map(|branch| self.whole(&branch, (least, most))).collect::<Option<Vec<_>>>()?.join(" | "))
+        };
         let items = match pattern.kind() {
-            HirKind::Alternation(items) => {
-                return Some(
-                    items.iter().map(|item| self.whole(item, (least, most))).collect::<Option<Vec<_>>>()?.join(" | "),
-                );
-            }
-            HirKind::Concat(items) => items,
+            HirKind::Alternation(branches) => return either(&mut branches.iter().cloned()),
+            HirKind::Capture(group) => return self.whole(&group.sub, (least, most)),
+            HirKind::Concat(items) => match items.split_last().map(|(last, before)| (last.kind(), before)) {
+                // The parser has taken a shared beginning out of branches that have anchors of their own.
+                Some((HirKind::Alternation(ends), before @ [_]))
+                    if !pattern.properties().look_set_prefix().is_empty() =>
+                {
+                    return either(
+                        &mut ends.iter().map(|end| Hir::concat([before, std::slice::from_ref(end)].concat())),
+                    );
+                }
+                _ => items,
+            },
             _ => std::slice::from_ref(pattern),
         };
         let (after_start, anything) =
@@ -106,6 +145,9 @@ impl Writer {
     }
 
     fn class(self, class: &ClassUnicode) -> String {
+        if !self.is_quoted && *class == all() {
+            return "raw-character".to_owned();
+        }
         let range = |first, last| ClassUnicodeRange::new(first, last);
         let (mut bare, mut escaped) = (class.clone(), ClassUnicode::empty());
         if self.is_quoted {
