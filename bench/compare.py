@@ -6,6 +6,7 @@ Run it in the GPU bundle, with the newest bundle unpacked beside it. The swaps n
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,8 +14,11 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+import llama_server
 
 MIB = 1 << 20
 ROUNDS = 9
@@ -56,10 +60,19 @@ class Pair:
         history: int = 1024,
         rounds: int = ROUNDS,
         program: str | None = None,
+        context: int = 4096,
     ) -> Figures:
         """The figures of a mode of stock.cpp, by default on the newest llama.cpp."""
-        command = (program or self.options.stock, mode, self.whisper, self.llm, 4096, history)
+        command = (program or self.options.stock, mode, self.whisper, self.llm, context, history)
         return dict(json.loads(output_of(*command, rounds, *arguments)))
+
+    def conversations(self, mode: str, budget_mib: int, *models: object) -> Figures:
+        """The figures of a mode of our benchmark of conversations, which must keep to a budget."""
+        command = (self.options.conversations, mode, "cuda0", budget_mib, *(models or [self.llm]))
+        figures = dict(json.loads(output_of(*command)))
+        if figures["peak"] > budget_mib * MIB > 0:
+            print(f"{mode} PASSED ITS BUDGET: {figures['peak'] // MIB} MiB")
+        return figures
 
     def restart_ms(self) -> float:
         """From starting a stock process to its first logits after restoring the state."""
@@ -85,6 +98,12 @@ def median(figures: Figures, name: str) -> float:
 def show(what: str, ours: float, peer: float, note: str = "") -> None:
     """Print two times, and how many times faster ours is."""
     print(f"{what:<44}{ours:>9.1f} ms{peer:>9.1f} ms{peer / ours:>8.2f}x{note}", flush=True)
+
+
+def show_medians(what: str, ours: list[float], peer: list[float]) -> None:
+    """Print each side's median, and its range."""
+    ranges = " and ".join(f"{min(times):.1f} to {max(times):.1f}" for times in (ours, peer))
+    show(what, statistics.median(ours), statistics.median(peer), f"  from {ranges}")
 
 
 def show_best(where: str, steps: Iterable[str], ours: list[Figures], stock: list[Figures]) -> None:
@@ -226,6 +245,76 @@ def offload(options: argparse.Namespace) -> Figures:
     return figures
 
 
+def contexts(options: argparse.Namespace) -> Figures:
+    """A context of 131,072 against one of 4096, with 1024 tokens in each."""
+    pair = reference(options)
+    sizes = pair.conversations("sizes", 6144)
+    show_medians("a token in 131,072 against 4096", sizes["large"], sizes["small"])
+    bench = ("bench", "--vram", "6G", "--rounds", ROUNDS, "--ctx")
+    rounds = {size: pair.ours(*bench, size) for size in (4096, 131_072)}
+    for size, report in rounds.items():
+        show_budgets(f"a context of {size}", report)
+    return {"sizes": sizes, "rounds": rounds}
+
+
+def growth(options: argparse.Namespace) -> Figures:
+    """One conversation of up to 32,000 tokens in 6 GiB, against the layers that fit beside a whole cache."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    modes = (("growth", 6144), ("growth:19", 0), ("growth", 0))
+    runs = [pair.conversations(*mode)["stages"] for mode in modes]
+    for ours, layers, resident in zip(*runs, strict=True):
+        same = "" if ours["logits"] == resident["logits"] else ", LOGITS DIFFER"
+        note = f"  {ours['spilled'] // MIB} MiB in RAM, resident {resident['token']:.1f} ms{same}"
+        show(f"a token after {ours['length']}", ours["token"], layers["token"], note)
+        prompts = [1000 * run["prompt"] for run in (ours, layers, resident)]
+        show("  1000 of the prompt", prompts[0], prompts[1], f"  resident {prompts[2]:.1f} ms")
+    return {"runs": runs}
+
+
+def together(options: argparse.Namespace) -> Figures:
+    """Eight conversations at once, against one batch on the unpatched engines."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    ours = {budget: pair.conversations("together", budget) for budget in (0, 6144)}
+    peers = {
+        f"{release} {layout}": pair.stock(
+            "together", layout, rounds=3, program=program, context=8192
+        )
+        for release, program in (("pinned", options.pinned), ("newest", options.stock))
+        for layout in ("unified", "streams")
+    }
+    for name, peer in peers.items():
+        show_medians(f"8 x 256 tokens against {name}", ours[0]["rounds"], [peer["together"]])
+    show_medians("the same in 6 GiB against ours", ours[6144]["rounds"], ours[0]["rounds"])
+    print(f"in 6 GiB, {ours[6144]['spilled'] // MIB} MiB were read from RAM")
+    return {"ours": ours, "peers": peers}
+
+
+def turns(options: argparse.Namespace) -> Figures:
+    """Eight conversations of 3,800 tokens in turn in 6 GiB, against llama-server."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    ours = pair.conversations("turns", 6144)
+    peer = llama_server.in_turn(options.server, pair.llm, options.threads)
+    show_medians(f"first token, {max(ours['evaluated'])} read", ours["first_token"], peer)
+    show_medians("the same with saving what is new", ours["whole"], peer)
+    return {"ours": ours, "peer": peer}
+
+
+def models(options: argparse.Namespace) -> Figures:
+    """Ten models in 6 GiB with 12 GiB of RAM, against loading. Their files take 46 GB."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
+        copies = threads.map(lambda name: shutil.copy(pair.llm, f"{folder}/{name}.gguf"), range(9))
+        ours = pair.conversations("models", 6144, pair.llm, *copies)
+    peer = min(
+        pair.stock("first-token", mode, rounds=3)["first_token"] for mode in ("mmap", "no-mmap")
+    )
+    show_medians("a switch from the page cache against loading", ours["from_file"], [peer])
+    show_medians("a switch from a copy against loading", ours["from_ram"], [peer])
+    show_medians("the later loads against our first", ours["loads"][1:], ours["loads"][:1])
+    print(f"the peaks were {ours['peak'] // MIB} MiB, and {ours['ram'] // MIB} MiB of RAM")
+    return {"ours": ours, "peer": peer}
+
+
 def cpu(options: argparse.Namespace) -> Figures:
     """Trained models on the CPU, with both programs built for it."""
     pair = Pair(options, "hf:openai/whisper-tiny", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8_0")
@@ -241,7 +330,19 @@ def cpu(options: argparse.Namespace) -> Figures:
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
-    section.__name__: section for section in (switching, longer, shapes, offload, cpu)
+    section.__name__: section
+    for section in (
+        switching,
+        longer,
+        shapes,
+        offload,
+        contexts,
+        growth,
+        together,
+        turns,
+        models,
+        cpu,
+    )
 }
 
 
@@ -252,6 +353,8 @@ def main() -> None:
     parser.add_argument("--command", default="bin/ggml-turns")
     parser.add_argument("--stock", default="../newest-bundle/bin/stock", help="the newest release")
     parser.add_argument("--pinned", default="bin/stock", help="the release that we patch")
+    parser.add_argument("--conversations", default="bin/conversations")
+    parser.add_argument("--server", default="../newest-bundle/bin/llama-server-unpatched")
     parser.add_argument("--threads", type=int, default=min(12, os.cpu_count() or 1))
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()

@@ -15,6 +15,7 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -68,7 +69,7 @@ struct Llama {
     llama_batch_ext * batch;
 
     // The rounds feed token ids, so the baselines may skip the tokenizer, which ours does not.
-    explicit Llama(llama_load_mode mode, bool skips_tokenizer = true, int gpu_layers = -1) {
+    explicit Llama(llama_load_mode mode, bool skips_tokenizer = true, int gpu_layers = -1, int sequences = 1, bool unified = false) {
         llama_model_kv_override overrides[2] = { { LLAMA_KV_OVERRIDE_TYPE_STR, "tokenizer.ggml.model", {} }, {} };
         strcpy(overrides[0].val_str, "none");
 
@@ -81,7 +82,8 @@ struct Llama {
 
         llama_context_params params = llama_context_default_params();
         params.n_ctx         = settings.context;
-        params.n_outputs_max = 1;
+        params.n_outputs_max = params.n_seq_max = sequences;
+        params.kv_unified    = unified;
         params.n_threads = params.n_threads_batch = settings.threads;
         context = llama_init_from_model(model, params);
         require(context, "create a context");
@@ -94,13 +96,13 @@ struct Llama {
         llama_model_free(model);
     }
 
-    void evaluate(std::vector<llama_token> input) {
-        llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), 0) + 1;
+    void evaluate(std::vector<llama_token> input, llama_seq_id sequence = 0) {
+        llama_pos position = llama_memory_seq_pos_max(llama_get_memory(context), sequence) + 1;
         for (size_t first = 0; first < input.size(); first += llama_n_batch(context)) {
             const int count = std::min<size_t>(llama_n_batch(context), input.size() - first);
             llama_batch_ext_clear(batch);
             for (int i = 0; i < count; i++, position++) {
-                llama_batch_ext_set_pos(batch, llama_batch_ext_add_token(batch, 0, input[first + i]), &position);
+                llama_batch_ext_set_pos(batch, llama_batch_ext_add_token(batch, sequence, input[first + i]), &position);
             }
             llama_batch_ext_set_output_logits(batch, count - 1, true);
             require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "decode");
@@ -232,6 +234,38 @@ void offload(llama_load_mode mode, int gpu_layers, int prompt, int generated) {
     repeat([&] { llama.turn(prompt, generated); }, 1);
 }
 
+// Eight sequences of 512 tokens get 256 more each. Nothing is sampled.
+void together(bool unified) {
+    constexpr int SEQUENCES = 8;
+
+    Llama llama(LLAMA_LOAD_MODE_MMAP, true, -1, SEQUENCES, unified);
+    repeat([&] {
+        llama_memory_clear(llama_get_memory(llama.context), false);
+        for (int sequence = 0; sequence < SEQUENCES; sequence++) {
+            llama.evaluate(tokens(sequence, 512), sequence);
+        }
+        timed("together", [&] {
+            for (llama_pos position = 512; position < 512 + 256; position++) {
+                llama_batch_ext_clear(llama.batch);
+                for (int sequence = 0; sequence < SEQUENCES; sequence++) {
+                    llama_batch_ext_set_pos(llama.batch, llama_batch_ext_add_token(llama.batch, sequence, 300 + sequence), &position);
+                    llama_batch_ext_set_output_logits(llama.batch, sequence, true);
+                }
+                require(llama_process(llama.context, LLAMA_PROCESS_TYPE_DECODE, llama.batch) == 0, "decode");
+                llama_synchronize(llama.context);
+            }
+        });
+    }, 1);
+}
+
+// From the file to the logits after a short prompt, in a process that is already running.
+void first_token(llama_load_mode mode) {
+    repeat([&] {
+        std::optional<Llama> llama;
+        timed("first_token", [&] { llama.emplace(mode, false).evaluate(tokens(0, PROMPT_TOKENS)); });
+    }, 1);
+}
+
 } // namespace
 
 int main(int argc, char ** argv) {
@@ -265,6 +299,10 @@ int main(int argc, char ** argv) {
         resume(more.at(0).c_str(), load_mode);
     } else if (mode == "offload") {
         offload(load_mode, std::stoi(more.at(0)), std::stoi(more.at(1)), std::stoi(more.at(2)));
+    } else if (mode == "together") {
+        together(has("unified"));
+    } else if (mode == "first-token") {
+        first_token(load_mode);
     } else {
         require(false, "run an unknown mode");
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use ggml_safe::{
-    Audio, Bytes, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan, TranscribeOptions,
-    Transcript, Whisper, WhisperOptions,
+    Audio, Bytes, CacheType, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan,
+    TranscribeOptions, Transcript, Whisper, WhisperOptions,
 };
 
 use crate::console;
@@ -32,6 +32,9 @@ pub struct BudgetArguments {
     /// The most GPU memory to hold, such as 6G, 5.5GiB or 80% [default: what other programs leave, less some headroom]
     #[arg(long, value_name = "SIZE")]
     vram: Option<Size>,
+    /// The most RAM for what has left the GPU, such as 8G or 25% [default: a third of it for what can be read again]
+    #[arg(long, value_name = "SIZE")]
+    ram: Option<Size>,
 }
 
 impl DeviceArguments {
@@ -60,7 +63,11 @@ impl DeviceArguments {
 impl BudgetArguments {
     /// Opens the device, and says which it is.
     pub fn open(&self, configure: impl FnOnce(GpuBuilder) -> GpuBuilder) -> Result<Gpu> {
-        let gpu = configure(self.device.builder(self.vram)?).build()?;
+        let mut builder = self.device.builder(self.vram)?;
+        if let Some(ram) = self.ram {
+            builder = builder.host_budget(ram.bytes(Device::Cpu.info()?.memory.total));
+        }
+        let gpu = configure(builder).build()?;
         let (info, budget) = (gpu.info(), Bytes(gpu.status().budget));
         let budget = match (info.device, self.vram) {
             (Device::Cpu, _) => String::new(),
@@ -160,6 +167,9 @@ pub struct LlmArguments {
     /// The tokens of a prompt read at once [default: 512 or what fits, and up to 2048 with layers on the CPU]
     #[arg(long, value_name = "N")]
     batch: Option<u32>,
+    /// How the KV cache is stored: f16, q8_0 (about half the size) or q4_0 (about a quarter, at a cost in quality)
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = parse_cache_type)]
+    cache_type: CacheType,
     /// How many layers to keep on the GPU: auto (as many as fit), all, or a number
     #[arg(long, value_name = "N", default_value = "auto", value_parser = parse_layers)]
     gpu_layers: LlamaOptions,
@@ -174,11 +184,26 @@ fn parse_layers(text: &str) -> Result<LlamaOptions, &'static str> {
     Ok(LlamaOptions { gpu_layers })
 }
 
+fn parse_cache_type(text: &str) -> Result<CacheType, &'static str> {
+    match &*text.trim().to_ascii_lowercase() {
+        "f16" => Ok(CacheType::F16),
+        "q8_0" => Ok(CacheType::Q8_0),
+        "q4_0" => Ok(CacheType::Q4_0),
+        _ => Err("use f16, q8_0 or q4_0"),
+    }
+}
+
 impl LlmArguments {
     /// The model's file, and the settings with which it fits.
     pub fn fit(&self, gpu: &Gpu, threads: Option<NonZero<usize>>) -> Result<(PathBuf, Plan)> {
         let path = models::resolve(&self.llm, Some(Kind::Llm))?;
-        let context = ContextOptions { size: self.ctx, batch: self.batch, threads, ..ContextOptions::default() };
+        let context = ContextOptions {
+            size: self.ctx,
+            batch: self.batch,
+            cache_type: self.cache_type,
+            threads,
+            ..ContextOptions::default()
+        };
         let plan = Llama::fit(gpu, &path, &self.gpu_layers, &context).map_err(advise(match self {
             Self { ctx: None, batch: None, gpu_layers: LlamaOptions { gpu_layers: None }, .. } => {
                 "choose a smaller --llm"

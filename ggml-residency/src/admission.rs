@@ -8,8 +8,9 @@ use crate::Time;
 use crate::chores::Job;
 use crate::device::Power;
 use crate::leases::{Lease, LeaseId, Purpose, check_alone};
-use crate::page::Place;
+use crate::page::{Buffer, Place};
 use crate::refusal::Refusal;
+use crate::spill;
 use crate::state::State;
 use crate::sums::Sum;
 
@@ -73,10 +74,16 @@ fn enqueue(state: &mut State, now: Time, id: LeaseId) {
         }
         return state.seats.enqueue(id, lease.asker);
     }
-    match check_alone(&state.table, lease.asker.user, &lease.pages, state.room.most()) {
+    match check_size(state, lease) {
         Ok(()) => grant(state, now, id),
         Err(refusal) => state.refuse(id, refusal),
     }
+}
+
+/// A graph that may spill is never too large.
+fn check_size(state: &State, lease: &Lease) -> Result<(), Refusal> {
+    let spills = lease.purpose != Purpose::Restore && spill::limit(state, lease.asker.user).is_some();
+    if spills { Ok(()) } else { check_alone(&state.table, lease.asker.user, &lease.pages, state.room.most()) }
 }
 
 /// Returns false if the lease has to wait for others to end.
@@ -89,8 +96,8 @@ fn try_grant(state: &mut State, now: Time, id: LeaseId) -> bool {
         return false;
     }
     // With room for everything there is nothing to count.
-    let is_roomy = table.sum(Sum::All) <= state.limit();
-    if !is_roomy && let Err(refusal) = check_alone(table, lease.asker.user, &lease.pages, state.room.most()) {
+    let is_roomy = table.sum(Sum::All) + table.bytes(&lease.pages, Buffer::is_blank) <= state.limit();
+    if !is_roomy && let Err(refusal) = check_size(state, lease) {
         state.refuse(id, refusal);
         return true;
     }
@@ -99,7 +106,11 @@ fn try_grant(state: &mut State, now: Time, id: LeaseId) -> bool {
             && !lease.asker.runs_alone
             && (is_roomy || table.sum(Sum::Fixed) + lease.added_bytes(table) <= state.limit())
     };
-    let may_run = lease.pages.is_empty() || state.leases.holders().next().is_none() || fits_beside_others();
+    let is_alone = state.leases.holders().next().is_none();
+    let may_run = lease.pages.is_empty() || is_alone || fits_beside_others();
+    if is_alone && lease.purpose == Purpose::Graph && !(is_roomy && table.sum(Sum::Spilling) == 0) {
+        spill::arrange(state, now, id);
+    }
     if may_run {
         grant(state, now, id);
     }

@@ -8,7 +8,7 @@ use slotmap::SlotMap;
 
 use crate::Time;
 use crate::calls::Caller;
-use crate::moves::{Move, Step};
+use crate::moves::{Move, Reason, Step};
 use crate::page::{BufferId, OwnerId, PageId, Place};
 use crate::refusal::Refusal;
 use crate::table::Table;
@@ -30,8 +30,8 @@ pub enum Chore {
     Park(OwnerId),
     /// Evicts all that is not pinned, leased or used by this owner.
     ClearFor(OwnerId),
-    /// Copies out the weights that the first switches to and from this owner would otherwise have to.
-    SaveAhead(OwnerId),
+    /// Frees copies of weights until this much more RAM may be taken.
+    FreeHost(u64),
     /// Waits until no call is running, evicts everything, and ends the context if that is allowed.
     Release,
     /// Fixes the budget for all leases from now on, and waits until the pages keep to it.
@@ -73,13 +73,14 @@ pub enum Job {
     },
     Reset,
     Trim,
+    FreeHost(u64),
     Close(BufferId),
     Done(Result<(), Refusal>),
 }
 
 #[derive(Debug)]
 pub struct Entry {
-    /// `None` for the release of an idle device, which nobody polls.
+    /// `None` for one that nobody polls, such as the release of an idle device.
     pub caller: Option<Caller>,
     pub job: Job,
 }
@@ -187,6 +188,15 @@ impl Chores {
             if !entry.job.is_done() && is_chosen(id, entry) {
                 entry.job = Job::Done(result);
             }
+        }
+    }
+
+    /// Has the chore that a failed move was for try that page again.
+    pub fn put_back(&mut self, reason: Reason, page: PageId) {
+        if let Reason::Chore(id) = reason
+            && let Some(Entry { job: Job::Move { pages, .. }, .. }) = self.chores.get_mut(id)
+        {
+            pages.push(page);
         }
     }
 

@@ -1,10 +1,13 @@
 //! Ends the waits that nothing else would end.
 
+use alloc::vec::Vec;
+
 use crate::device::Power;
 use crate::leases::{Lease, Purpose};
 use crate::page::Place;
 use crate::planner::most_for;
 use crate::refusal::Refusal;
+use crate::spill;
 use crate::state::State;
 use crate::sums::Sum;
 use crate::victims::Reach;
@@ -33,7 +36,9 @@ pub fn resolve(state: &mut State) -> bool {
     };
     let (refusal, call) = (explain(state, lease), lease.call);
     let has_company = state.leases.has_company(lease.asker.caller);
-    let lacks_host = state.victims().first(None, Reach::Anything, u64::MAX).is_some();
+    let lacks_host =
+        state.victims().first(None, Reach::Anything, u64::MAX).is_some() || state.table.sum(Sum::Spilling) > 0;
+    let spilled = if has_company { Vec::new() } else { spill::instead_of_waiting(state, lease) };
     let Some(lease) = state.leases.get_mut(id) else {
         return false;
     };
@@ -42,6 +47,8 @@ pub fn resolve(state: &mut State) -> bool {
         state.room.end_shortage();
     } else if lacks_host && !core::mem::replace(&mut lease.has_retried_host, true) {
         state.device.host.want();
+    } else if !spilled.is_empty() {
+        spilled.into_iter().for_each(|page| spill::set(&mut state.table, page, true));
     } else {
         if let Some(call) = call.and_then(|call| state.calls.get_mut(call)).filter(|_| has_company) {
             (call.runs_alone, call.gave_way) = (true, true);
@@ -56,12 +63,11 @@ fn explain(state: &State, lease: &Lease) -> Refusal {
     let others_pinned = table.pinned_by_others(lease.asker.user);
     let needed = table.sum(Sum::Fixed) - others_pinned;
     let available = state.room.most().saturating_sub(others_pinned);
-    if table.sum(Sum::Fixed) <= most_for(state, lease) {
-        let needed = table.sum(Sum::Charged) + table.bytes(lease.awaited(), |_, page| page.place == Place::Absent);
-        Refusal::HostFull {
-            needed: needed.saturating_sub(most_for(state, lease)),
-            available: state.room.host_available(table),
-        }
+    let absent =
+        |spills| table.bytes(lease.awaited(), |_, page| page.place == Place::Absent && page.should_spill == spills);
+    if table.sum(Sum::Fixed) <= most_for(state, lease) || absent(false) == 0 {
+        let evicted = (table.sum(Sum::Charged) + absent(false)).saturating_sub(most_for(state, lease));
+        Refusal::HostFull { needed: evicted + absent(true), available: state.ram.available(table) }
     } else if needed <= available {
         Refusal::DeviceFull
     } else {

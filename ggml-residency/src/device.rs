@@ -6,6 +6,7 @@ use core::time::Duration;
 use crate::Time;
 use crate::moves::{Move, MoveFailure};
 use crate::page::Contents;
+use crate::ram::Ram;
 use crate::refusal::Refusal;
 use crate::room::Room;
 use crate::sums::Sum;
@@ -210,9 +211,9 @@ impl Device {
         room.record_device(free.saturating_add(least)..=free.saturating_add(most));
     }
 
-    pub fn record_host(&mut self, now: Time, table: &Table, room: &mut Room, free: u64) {
+    pub fn record_host(&mut self, now: Time, table: &Table, ram: &mut Ram, free: u64) {
         self.host.finish(now);
-        room.record_host(table, free);
+        ram.record_free(table, free);
     }
 
     /// A reading during which anything changed is dropped.

@@ -129,7 +129,9 @@ impl History {
             && history.streak == history.last_streak
             && table.sum(Sum::Working) > limit
         {
-            let spent = table.pages_of(user).filter(|(_, buffer, page)| history.is_spent(buffer, page));
+            let spent = table
+                .pages_in(user, |kind| kind == Kind::Weights)
+                .filter(|(_, buffer, page)| history.is_spent(buffer, page));
             let spent: u64 = spent.map(|(_, _, page)| page.size).sum();
             if spent > 0 && table.demand([next].into_iter()) + spent > limit {
                 self.owners[user].handover = Handover::UnderWay;

@@ -3,16 +3,16 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::Time;
 use crate::calls::Caller;
 use crate::chores::{Chore, ChoreId, Job, Sequel};
 use crate::device::Power;
 use crate::moves::Reason;
-use crate::page::{Buffer, Kind, OwnerId, PageId, Place};
+use crate::page::{Buffer, Kind, OwnerId, PageId};
 use crate::refusal::Refusal;
 use crate::state::State;
 use crate::sums::Sum;
 use crate::victims::Reach;
+use crate::{Time, planner};
 
 /// For how long a release first holds back new calls while it waits for others to end.
 const FIRST_PATIENCE: Duration = Duration::from_millis(100);
@@ -34,9 +34,7 @@ pub fn begin(state: &mut State, caller: Caller, chore: Chore) -> Result<Job, Ref
             let others = state.table.all_owners().filter(|&owner| !state.table.uses(user, owner));
             evict(state, others, Sequel::Nothing, |buffer| !state.table.is_pinned(buffer))
         }
-        Chore::SaveAhead(user) => {
-            Ok(Job::Move { is_snapshot: true, pages: future_victims(state, user), sequel: Sequel::Nothing })
-        }
+        Chore::FreeHost(bytes) => Ok(Job::FreeHost(bytes)),
         Chore::Release if state.calls.is_inside_call(caller) => Err(Refusal::InsideCall),
         Chore::Release if state.leases.is_holding(caller) => Err(Refusal::InUse),
         Chore::Release => {
@@ -76,9 +74,10 @@ pub fn release_if_idle(state: &mut State, now: Time) -> bool {
 
 fn present(state: &State, owners: impl Iterator<Item = OwnerId>, is_chosen: impl Fn(&Buffer) -> bool) -> Vec<PageId> {
     let table = &state.table;
-    let pages = owners.filter(|&owner| table.sum_of(owner, Sum::Charged) > 0).flat_map(|owner| table.pages_of(owner));
+    let has_any = |&owner: &OwnerId| table.sum_of(owner, Sum::Charged) + table.sum_of(owner, Sum::Spilled) > 0;
+    let pages = owners.filter(has_any).flat_map(|owner| table.pages_of(owner));
     let can_leave = |buffer| table.is_disposable(buffer) || !table.is_unified();
-    let pages = pages.filter(|(_, buffer, page)| page.place != Place::Absent && can_leave(buffer) && is_chosen(buffer));
+    let pages = pages.filter(|(_, buffer, page)| page.place.has_memory() && can_leave(buffer) && is_chosen(buffer));
     pages.map(|(id, _, _)| id).collect()
 }
 
@@ -94,9 +93,7 @@ fn evict(
 
 fn check_host(state: &State, pages: &[PageId]) -> Result<(), Refusal> {
     let table = &state.table;
-    state
-        .room
-        .check_host(table, table.bytes(pages, |buffer, page| page.leases == 0 && table.host_cost(buffer, page) > 0))
+    state.ram.check(table, table.bytes(pages, |buffer, page| page.leases == 0 && table.host_cost(buffer, page) > 0))
 }
 
 fn set_budget(state: &mut State, bytes: u64) -> Result<Job, Refusal> {
@@ -111,7 +108,7 @@ fn set_budget(state: &mut State, bytes: u64) -> Result<Job, Refusal> {
 }
 
 /// The weights that `user`'s first turn will evict, and those of its own that the others' next turns will.
-fn future_victims(state: &State, user: OwnerId) -> Vec<PageId> {
+pub fn future_victims(state: &State, user: OwnerId) -> Vec<PageId> {
     let (table, limit) = (&state.table, state.room.comfortable());
     let own = |sum| table.family_sum(user, sum);
     let to_come = own(Sum::All).saturating_sub(own(Sum::Charged));
@@ -166,6 +163,15 @@ fn next_job(state: &mut State, now: Time, id: ChoreId) -> Option<Job> {
             done_if(power == Power::Awake)
         }
         Job::Close(buffer) => done_if(flights.iter().all(|flight| flight.what.page.buffer != buffer)),
+        Job::FreeHost(_) if state.device.host.is_stale(now) => {
+            state.device.host.refresh();
+            None
+        }
+        Job::FreeHost(bytes) => {
+            let is_over =
+                state.ram.has_room(table, bytes) || table.sum(Sum::Spare) == 0 && !planner::is_freeing_host(state);
+            is_over.then(|| Job::Done(state.ram.check(table, bytes)))
+        }
         Job::Trim => end_of_trim(state, chore.caller).map(Job::Done),
         Job::Drain { last_call, patience, holds_until } => {
             let is_first =
@@ -192,9 +198,9 @@ fn next_job(state: &mut State, now: Time, id: ChoreId) -> Option<Job> {
                 None
             } else if sequel == Sequel::Nothing {
                 done_if(true)
-            } else if table.sum(Sum::Leaving) > 0 {
+            } else if table.sum(Sum::Leaving) + table.sum(Sum::SpilledLeaving) > 0 {
                 None
-            } else if table.sum(Sum::Charged) > 0 {
+            } else if table.sum(Sum::Charged) + table.sum(Sum::Spilled) > 0 {
                 Some(Job::Done(if table.is_unified() { Ok(()) } else { Err(Refusal::InUse) }))
             } else if state.settings.may_reset && power == Power::Awake {
                 state.device.reset();

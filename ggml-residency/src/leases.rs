@@ -6,7 +6,7 @@ use core::task::Poll;
 use slotmap::SlotMap;
 
 use crate::calls::{CallId, Caller};
-use crate::page::{OwnerId, Page, PageId, Place};
+use crate::page::{OwnerId, Page, PageId};
 use crate::refusal::Refusal;
 use crate::seats::Asker;
 use crate::sums::Sum;
@@ -88,7 +88,9 @@ impl Lease {
 
     /// What granting it would add to the pages that cannot leave.
     pub fn added_bytes(&self, table: &Table) -> u64 {
-        table.bytes(&self.pages, |buffer, page| page.leases == 0 && !table.is_kept_by_pin(buffer, page))
+        table.bytes(&self.pages, |buffer, page| {
+            page.leases == 0 && !page.should_spill && !table.is_kept_by_pin(buffer, page)
+        })
     }
 
     fn count_arrivals(&mut self, table: &Table) {
@@ -98,12 +100,12 @@ impl Lease {
 
 /// A page that has been freed is not waited for.
 fn has_arrived(table: &Table, id: PageId) -> bool {
-    table.place(id).is_none_or(|place| place == Place::Resident)
+    table.page(id).is_none_or(|(_, page)| page.has_arrived())
 }
 
 /// Fails if `user` could not have these pages even with the device to itself.
 pub fn check_alone(table: &Table, user: OwnerId, pages: &[PageId], most: u64) -> Result<(), Refusal> {
-    let unpinned = table.bytes(pages, |buffer, page| !table.is_kept_by_pin(buffer, page));
+    let unpinned = table.bytes(pages, |buffer, page| !page.should_spill && !table.is_kept_by_pin(buffer, page));
     let needed = unpinned + table.family_sum(user, Sum::Pinned);
     let available = most.saturating_sub(table.pinned_by_others(user));
     if unpinned > 0 && needed > available { Err(Refusal::OverBudget { needed, available }) } else { Ok(()) }

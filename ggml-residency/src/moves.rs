@@ -11,17 +11,23 @@ use crate::table::Table;
 /// What to do with a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Give it device memory, and fill that from its copy or with zeros.
+    /// Give it device memory, and fill that from its copy, from its file or with zeros.
     Restore,
-    /// Bring its copy in RAM up to date.
+    /// The same, with RAM in place of device memory.
+    Spill,
+    /// Bring its copy in RAM up to date, from its memory or its file.
     Snapshot,
-    /// Snapshot it, and free its device memory.
+    /// Snapshot it, and free its memory.
     Evict,
-    /// Free its device memory, and forget its contents.
+    /// The same, with no snapshot if its file still backs it.
+    Drop,
+    /// Free its memory, and forget its contents.
     Discard,
+    /// Free its copy, if its file still backs it.
+    FreeCopy,
 }
 
-/// One step for one page. No lease is using the page meanwhile.
+/// One step for one page. No graph is using the page meanwhile, unless only its copy is freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Move {
     /// What to do.
@@ -37,6 +43,8 @@ pub enum MoveFailure {
     NoMemory,
     /// The driver failed.
     Driver,
+    /// The page's file has changed, or cannot be read.
+    Source,
 }
 
 /// What was moved so that an owner could run.
@@ -55,6 +63,8 @@ pub enum Reason {
     User(OwnerId),
     Chore(ChoreId),
     Trim,
+    /// It only saves time or memory later.
+    Upkeep,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +74,14 @@ pub struct Flight {
     pub size: u64,
     owner: OwnerId,
     before: Contents,
+    place_before: Place,
+    was_blank: bool,
+}
+
+impl Flight {
+    pub fn reads_file(&self) -> bool {
+        matches!(self.what.step, Step::Restore | Step::Spill) && self.before.is_backed && !self.before.is_saved
+    }
 }
 
 #[derive(Debug, Default)]
@@ -75,19 +93,28 @@ pub struct Moves {
 impl Move {
     /// Takes a page off the device, with a copy only if its contents matter.
     pub fn removing(table: &Table, page: PageId) -> Self {
-        let is_disposable = table.page(page).is_some_and(|(buffer, _)| table.is_disposable(buffer));
-        Self { step: if is_disposable { Step::Discard } else { Step::Evict }, page }
+        let step = match table.page(page) {
+            Some((buffer, _)) if table.is_disposable(buffer) => Step::Discard,
+            Some((buffer, page)) if buffer.backs(page) && page.contents.is_dirty => Step::Drop,
+            _ => Step::Evict,
+        };
+        Self { step, page }
     }
 }
 
 impl Step {
-    /// A page's place before, during and after the step.
-    fn places(self) -> [Place; 3] {
+    /// A page's place during and after the step.
+    fn places(self, before: Place) -> [Place; 2] {
         match self {
-            Self::Restore => [Place::Absent, Place::Arriving, Place::Resident],
-            Self::Snapshot => [Place::Resident, Place::Saving, Place::Resident],
-            Self::Evict | Self::Discard => [Place::Resident, Place::Leaving, Place::Absent],
+            Self::Restore | Self::Spill => [Place::Arriving, Place::Resident],
+            Self::Snapshot | Self::FreeCopy if before == Place::Absent => [Place::Stocking, before],
+            Self::Snapshot | Self::FreeCopy => [Place::Saving, before],
+            Self::Evict | Self::Drop | Self::Discard => [Place::Leaving, Place::Absent],
         }
+    }
+
+    pub(crate) fn frees_memory(self) -> bool {
+        matches!(self, Self::Evict | Self::Drop | Self::Discard)
     }
 }
 
@@ -96,17 +123,28 @@ impl Moves {
         let Some((buffer, page)) = table.page(what.page) else {
             return;
         };
-        self.flights.push(Flight { what, reason, size: page.size, owner: buffer.owner, before: page.contents });
+        self.flights.push(Flight {
+            what,
+            reason,
+            size: page.size,
+            owner: buffer.owner,
+            before: page.contents,
+            place_before: page.place,
+            was_blank: buffer.is_blank(page),
+        });
         table.edit_page(what.page, |page| {
-            page.place = what.step.places()[1];
+            page.place = what.step.places(page.place)[0];
+            if page.place == Place::Arriving {
+                page.is_spilled = what.step == Step::Spill;
+            }
             // The RAM counts from now, so that the next move does not count on it too.
-            page.contents.has_host |= page.contents.is_dirty && matches!(what.step, Step::Snapshot | Step::Evict);
+            page.contents.has_host |= what.step == Step::Snapshot || page.contents.is_dirty && what.step == Step::Evict;
         });
     }
 
     pub fn finish(&mut self, table: &mut Table, what: Move, has_succeeded: bool, contents: Contents) -> Option<Flight> {
         let flight = self.flights.swap_remove(self.flights.iter().position(|flight| flight.what == what)?);
-        let [before, _, after] = what.step.places();
+        let (before, [_, after]) = (flight.place_before, what.step.places(flight.place_before));
         table.edit_page(what.page, |page| {
             (page.place, page.contents) = (if has_succeeded { after } else { before }, contents)
         });
@@ -114,9 +152,10 @@ impl Moves {
             && let Some(traffic) = self.traffic.get_mut(user)
         {
             let bytes_if = |is_counted| if is_counted { flight.size } else { 0 };
-            traffic.bytes_in += bytes_if(what.step == Step::Restore && flight.before.is_saved);
+            traffic.bytes_in +=
+                bytes_if(what.step == Step::Restore && (flight.before.is_saved || flight.before.is_backed));
             traffic.bytes_out += bytes_if(what.step == Step::Evict && flight.before.is_dirty);
-            traffic.bytes_evicted += bytes_if(after == Place::Absent);
+            traffic.bytes_evicted += bytes_if(what.step.frees_memory() && !flight.was_blank);
         }
         Some(flight)
     }

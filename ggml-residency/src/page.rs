@@ -27,6 +27,8 @@ pub enum Kind {
     Weights,
     /// Values that graphs change, and that last from call to call.
     State,
+    /// State that is mostly unused. A page counts for nothing until it has contents.
+    Cache,
     /// State that each call builds anew.
     CallState,
     /// The intermediate results of graphs.
@@ -51,6 +53,8 @@ pub struct Contents {
     pub is_saved: bool,
     /// RAM has been set aside for its copy.
     pub has_host: bool,
+    /// It can be read again from a file, and so needs no copy.
+    pub is_backed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,12 +66,18 @@ pub enum Place {
     /// Resident, and being copied out.
     Saving,
     Leaving,
+    /// Absent, while its copy is made or freed.
+    Stocking,
 }
 
 impl Place {
-    /// Whether it will hold device memory once any move under way has ended.
+    /// Whether it will have memory once any move under way has ended.
     pub fn is_staying(self) -> bool {
-        !matches!(self, Self::Absent | Self::Leaving)
+        !matches!(self, Self::Absent | Self::Leaving | Self::Stocking)
+    }
+
+    pub fn has_memory(self) -> bool {
+        !matches!(self, Self::Absent | Self::Stocking)
     }
 
     pub fn is_moving(self) -> bool {
@@ -82,6 +92,21 @@ pub struct Page {
     pub contents: Contents,
     pub leases: u32,
     pub history: PageHistory,
+    /// Its memory, if it has any, is RAM that the device reads over the link.
+    pub is_spilled: bool,
+    /// Whether that is what leases wait for. It changes only while no graph can be using the page.
+    pub should_spill: bool,
+}
+
+impl Page {
+    pub fn has_arrived(&self) -> bool {
+        self.place == Place::Resident && self.is_spilled == self.should_spill
+    }
+
+    /// Whether it will hold device memory once any move under way has ended.
+    pub fn stays_on_device(&self) -> bool {
+        self.place.is_staying() && !self.is_spilled
+    }
 }
 
 #[derive(Debug)]
@@ -93,4 +118,16 @@ pub struct Buffer {
     pub pages: Vec<Page>,
     /// It is being freed. Its memory still counts, and nobody may ask for its pages.
     pub is_closed: bool,
+    /// Its file has changed, so no more of its contents may be left to that.
+    pub has_lost_source: bool,
+}
+
+impl Buffer {
+    pub fn is_blank(&self, page: &Page) -> bool {
+        self.kind == Kind::Cache && !page.contents.is_dirty && !page.contents.is_saved
+    }
+
+    pub fn backs(&self, page: &Page) -> bool {
+        page.contents.is_backed && !self.has_lost_source
+    }
 }

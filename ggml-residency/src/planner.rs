@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 
-use crate::Time;
 use crate::chores::Job;
 use crate::device::{Action, Power};
 use crate::leases::Lease;
@@ -10,7 +9,9 @@ use crate::moves::{Flight, Move, Reason, Step};
 use crate::page::{OwnerId, PageId, Place};
 use crate::state::State;
 use crate::sums::Sum;
+use crate::table::Table;
 use crate::victims::Reach;
+use crate::{Time, copies};
 
 /// What the planner would like to do.
 enum Plan {
@@ -31,17 +32,24 @@ struct Want {
 pub fn start_moves(state: &mut State, now: Time) {
     loop {
         state.fetches.update(&state.table);
-        if state.device.power() != Power::Awake || state.moves.flights().len() >= state.settings.movers {
+        if state.moves.flights().len() >= most_moves(state) {
             return;
         }
         // Chores and leases each get on, however much the other has to do.
         let has_chore = state.moves.flights().iter().any(|flight| matches!(flight.reason, Reason::Chore(_)));
-        let plan = trim(state, now)
-            .or_else(|| if has_chore { None } else { chore(state, now) })
-            .or_else(|| make_room_ahead(state, now))
-            .or_else(|| demand(state, now))
-            .or_else(|| chore(state, now))
-            .or_else(|| fetch(state, now));
+        let plan = if state.device.power() == Power::Awake {
+            trim(state, now)
+                .or_else(|| if has_chore { None } else { chore(state, now, true) })
+                .or_else(|| make_room_ahead(state, now))
+                .or_else(|| demand(state, now))
+                .or_else(|| chore(state, now, true))
+                .or_else(|| fetch(state, now))
+                .or_else(|| if state.moves.flights().is_empty() { chore(state, now, false) } else { None })
+                .or_else(|| upkeep(state, now))
+        } else {
+            // No page has memory, so a chore can only free copies.
+            chore(state, now, true)
+        };
         match plan {
             Some(Plan::Move(what, _)) if must_wait_for_freeing(state, what) => return,
             Some(Plan::Move(what, reason)) => {
@@ -52,6 +60,12 @@ pub fn start_moves(state: &mut State, now: Time) {
             None => return,
         }
     }
+}
+
+/// One thread reads a file at a fraction of the link's speed.
+fn most_moves(state: &State) -> usize {
+    let is_reading = state.moves.flights().iter().any(Flight::reads_file);
+    if is_reading { state.settings.readers } else { state.settings.movers }
 }
 
 /// After the budget has shrunk or the overhead has grown.
@@ -73,7 +87,7 @@ fn make_room_ahead(state: &State, now: Time) -> Option<Plan> {
 
 /// Freeing would wait for a copy too, and keep graphs from being launched meanwhile.
 fn must_wait_for_freeing(state: &State, what: Move) -> bool {
-    let is_freeing = |flight: &Flight| matches!(flight.what.step, Step::Evict | Step::Discard);
+    let is_freeing = |flight: &Flight| flight.what.step.frees_memory();
     state.settings.freeing_waits && what.step == Step::Restore && state.moves.flights().iter().any(is_freeing)
 }
 
@@ -82,7 +96,17 @@ fn demand(state: &State, now: Time) -> Option<Plan> {
         let (user, most) = (lease.asker.user, most_for(state, lease));
         lease.awaited().iter().map(move |&page| Want { page, user, most })
     });
-    bring(state, now, wants, Reach::Anything)
+    misplaced(state, now).or_else(|| bring(state, now, wants, Reach::Anything))
+}
+
+/// Pages that are to spill leave first, which makes the room for the others. Those that are to come back leave RAM.
+fn misplaced(state: &State, now: Time) -> Option<Plan> {
+    let (_, waiting) = state.leases.fetching().next().filter(|_| state.table.sum(Sum::Spilling) > 0)?;
+    let is_misplaced = |&id: &PageId| {
+        state.table.page(id).is_some_and(|(_, page)| page.place == Place::Resident && !page.has_arrived())
+    };
+    let page = state.leases.granted().flat_map(|(_, lease)| lease.awaited()).copied().find(is_misplaced)?;
+    remove(state, now, page, Reason::User(waiting.asker.user))
 }
 
 /// What pages may take so that a granted lease can run.
@@ -113,6 +137,9 @@ fn bring(state: &State, now: Time, wants: impl Iterator<Item = Want>, reach: Rea
         else {
             continue;
         };
+        if entry.should_spill {
+            return taking_host(state, now, entry.size, Move { step: Step::Spill, page }, Reason::User(user));
+        }
         needed += entry.size;
         let restore_within = |limit| {
             let fits = seen.is_empty() && table.sum(Sum::Charged) + needed <= limit;
@@ -125,7 +152,7 @@ fn bring(state: &State, now: Time, wants: impl Iterator<Item = Want>, reach: Rea
             return evict(state, now, Some(user), reach).or_else(|| restore_within(most));
         }
         seen.push(page);
-        if seen.len() >= state.settings.movers {
+        if seen.len() >= most_moves(state) {
             break;
         }
     }
@@ -135,32 +162,109 @@ fn bring(state: &State, now: Time, wants: impl Iterator<Item = Want>, reach: Rea
 fn evict(state: &State, now: Time, user: Option<OwnerId>, reach: Reach) -> Option<Plan> {
     let table = &state.table;
     let mut victim = state.victims().first(user, reach, u64::MAX)?;
-    if table.page(victim).is_some_and(|(buffer, page)| table.host_cost(buffer, page) > 0) {
-        if state.device.host.is_stale(now) {
-            return Some(Plan::MeasureHost);
-        }
-        victim = state.victims().first(user, reach, state.room.host_available(table))?;
+    if host_cost(table, victim) > 0 && !state.device.host.is_stale(now) {
+        victim = state.victims().first(user, reach, state.ram.available(table))?;
     }
-    Some(Plan::Move(Move::removing(table, victim), user.map_or(Reason::Trim, Reason::User)))
+    remove(state, now, victim, user.map_or(Reason::Trim, Reason::User))
 }
 
-fn chore(state: &mut State, now: Time) -> Option<Plan> {
-    let State { chores, table, room, device, .. } = state;
+fn remove(state: &State, now: Time, page: PageId, reason: Reason) -> Option<Plan> {
+    taking_host(state, now, host_cost(&state.table, page), Move::removing(&state.table, page), reason)
+}
+
+fn host_cost(table: &Table, page: PageId) -> u64 {
+    table.page(page).map_or(0, |(buffer, page)| table.host_cost(buffer, page))
+}
+
+/// A move that needs this much RAM, or the next step towards having it.
+fn taking_host(state: &State, now: Time, bytes: u64, what: Move, reason: Reason) -> Option<Plan> {
+    if bytes > 0 && state.device.host.is_stale(now) {
+        Some(Plan::MeasureHost)
+    } else if bytes == 0 || state.ram.has_room(&state.table, bytes) {
+        Some(Plan::Move(what, reason))
+    } else {
+        free_host(state)
+    }
+}
+
+/// One at a time, so that no more goes than has to.
+fn free_host(state: &State) -> Option<Plan> {
+    copies::free_any(&state.table).filter(|_| !is_freeing_host(state)).map(|what| Plan::Move(what, Reason::Upkeep))
+}
+
+pub fn is_freeing_host(state: &State) -> bool {
+    state.moves.flights().iter().any(|flight| flight.reason == Reason::Upkeep)
+}
+
+fn chore(state: &mut State, now: Time, is_attended: bool) -> Option<Plan> {
     for index in 0.. {
-        let (id, chore) = chores.nth(index)?;
-        while let Some(what) = chore.job.next_move(table) {
-            let cost = table.page(what.page).map_or(0, |(buffer, page)| table.host_cost(buffer, page));
-            if cost > 0 && device.host.is_stale(now) {
+        let (id, chore) = state.chores.nth(index)?;
+        if is_attended && chore.caller.is_none() && !chore.job.is_release() {
+            continue;
+        }
+        if let Job::FreeHost(bytes) = chore.job
+            && !state.device.host.is_stale(now)
+            && !state.ram.has_room(&state.table, bytes)
+            && let Some(plan) = free_host(state)
+        {
+            return Some(plan);
+        }
+        while let Some(mut what) = state.chores.nth(index)?.1.job.next_move(&state.table) {
+            let (table, needed) = (&state.table, host_cost(&state.table, what.page));
+            // Nothing is in a hurry here, so a page that a file backs gets its copy if there is room.
+            let is_optional = needed == 0 && matches!(what.step, Step::Snapshot | Step::Drop);
+            let wanted = table.bytes(&[what.page], |_, page| is_optional && !page.contents.has_host);
+            if needed + wanted > 0 && state.device.host.is_stale(now) {
                 return Some(Plan::MeasureHost);
             }
+            let checked = state.ram.check(table, needed);
+            let has_room = if is_optional {
+                wanted == 0 || state.ram.has_spare_room(table, wanted)
+            } else {
+                needed == 0 || state.ram.has_room(table, needed)
+            };
+            if !has_room && !is_optional && what.step != Step::Snapshot && (checked.is_ok() || is_freeing_host(state)) {
+                return free_host(state);
+            }
+            let (_, chore) = state.chores.nth(index)?;
             chore.job.strike();
-            match room.check_host(table, cost) {
-                Ok(()) => return Some(Plan::Move(what, Reason::Chore(id))),
-                // Nobody is relying on these.
-                Err(_) if what.step == Step::Snapshot || chore.caller.is_none() => {}
-                Err(refusal) => chore.job = Job::Done(Err(refusal)),
+            if has_room && what.step == Step::Drop {
+                what.step = Step::Evict;
+            }
+            match checked {
+                _ if has_room || what.step == Step::Drop => return Some(Plan::Move(what, Reason::Chore(id))),
+                Err(refusal) if what.step != Step::Snapshot && chore.caller.is_some() => {
+                    chore.job = Job::Done(Err(refusal))
+                }
+                // Nobody is relying on the others.
+                _ => {}
             }
         }
     }
     None
+}
+
+/// Gives back what caches no longer use, and keeps the copies of weights within their budget and up to it.
+fn upkeep(state: &State, now: Time) -> Option<Plan> {
+    let table = &state.table;
+    if now < state.trims_resume || state.chores.iter().any(|(_, chore)| chore.job.is_release()) {
+        return None;
+    }
+    // A call that is open may be about to fill them again.
+    if let Some(owner) = table.owners_with(Sum::EvictableBlank).find(|&owner| !table.has_open_call(owner)) {
+        return Some(Plan::Move(Move::removing(table, state.victims().blank_page(owner)?), Reason::Trim));
+    }
+    if table.sum(Sum::Spare) > 0 && !state.ram.allows_spare(table, 0) {
+        return free_host(state);
+    }
+    let is_quiet =
+        state.moves.flights().is_empty() && state.fetches.is_empty() && state.leases.fetching().next().is_none();
+    if !is_quiet || !state.chores.is_empty() {
+        return None;
+    }
+    match copies::stock(state)? {
+        (_, 1..) if state.device.host.is_stale(now) => Some(Plan::MeasureHost),
+        (_, bytes @ 1..) if !state.ram.has_spare_room(table, bytes) => None,
+        (what, _) => Some(Plan::Move(what, Reason::Upkeep)),
+    }
 }

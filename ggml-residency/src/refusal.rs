@@ -1,6 +1,6 @@
 //! Why a request failed.
 
-/// Why a call, lease or chore failed. No contents are lost.
+/// Why a call, lease or chore failed. Apart from `Source`, no contents are lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// It does not fit in the budget even when it runs alone.
@@ -29,6 +29,8 @@ pub enum Refusal {
     Unavailable,
     /// The driver failed to move a page.
     Driver,
+    /// A page had no copy, and the file that backed it has changed or cannot be read.
+    Source,
     /// Its call was cancelled, or it has ended.
     Cancelled,
 }

@@ -1,4 +1,4 @@
-//! How much memory pages may take, on the device and in RAM.
+//! How much memory pages may take on the device.
 
 use core::ops::RangeInclusive;
 use core::time::Duration;
@@ -6,12 +6,11 @@ use core::time::Duration;
 use crate::Time;
 use crate::overhead::{Allowances, Overhead};
 use crate::page::OwnerId;
-use crate::refusal::Refusal;
-use crate::sums::Sum;
-use crate::table::Table;
 
 /// How long a failed allocation is taken to show the size of the device.
 const SHORTAGE_LASTS: Duration = Duration::from_millis(250);
+/// How long spilled pages then stay in RAM. Finding out that they still do not fit takes much longer than a graph.
+const SCARCITY_LASTS: Duration = Duration::from_secs(10);
 
 /// For how long a user that needed the headroom keeps it after a graph, as while a reply is read aloud.
 const LINGERING_LASTS: Duration = Duration::from_secs(5);
@@ -61,20 +60,18 @@ pub struct Room {
     sharing: Option<Sharing>,
     shortage: Option<Shortage>,
     lingering: Option<Lingering>,
-    host_budget: u64,
-    /// What copies could take of RAM when it was last measured.
-    host_limit: u64,
+    /// The latest shortage, remembered for longer.
+    scarcity: Option<Shortage>,
     pub overhead: Overhead,
 }
 
 impl Room {
-    pub fn new(budget: Budget, host_budget: Option<u64>, allowances: Allowances) -> Self {
+    pub fn new(budget: Budget, allowances: Allowances) -> Self {
         let (ceiling, sharing) = match budget {
             Budget::Fixed(bytes) => (bytes, None),
             Budget::Shared { free, headroom } => (free, Some(Sharing { ours: free, headroom })),
         };
-        let (host_budget, overhead) = (host_budget.unwrap_or(u64::MAX), Overhead::new(allowances));
-        Self { ceiling, sharing, shortage: None, lingering: None, host_budget, host_limit: 0, overhead }
+        Self { ceiling, sharing, shortage: None, lingering: None, scarcity: None, overhead: Overhead::new(allowances) }
     }
 
     pub fn ceiling(&self) -> u64 {
@@ -154,6 +151,12 @@ impl Room {
     /// An allocation has failed while pages took this much.
     pub fn record_shortage(&mut self, now: Time, pages: u64) {
         self.shortage = Some(Shortage { pages: self.despite_shortage(pages), until: now + SHORTAGE_LASTS });
+        self.scarcity = self.shortage.map(|shortage| Shortage { until: now + SCARCITY_LASTS, ..shortage });
+    }
+
+    /// What pages could take at the latest shortage, if that was recent.
+    pub fn recent_limit(&self, now: Time) -> u64 {
+        self.scarcity.filter(|scarcity| now < scarcity.until).map_or(u64::MAX, |scarcity| scarcity.pages)
     }
 
     pub fn shortage_ends(&self) -> Option<Time> {
@@ -162,18 +165,5 @@ impl Room {
 
     pub fn end_shortage(&mut self) {
         self.shortage = None;
-    }
-
-    pub fn record_host(&mut self, table: &Table, free: u64) {
-        self.host_limit = table.sum(Sum::Host).saturating_add(free);
-    }
-
-    pub fn host_available(&self, table: &Table) -> u64 {
-        self.host_limit.min(self.host_budget).saturating_sub(table.sum(Sum::Host))
-    }
-
-    pub fn check_host(&self, table: &Table, needed: u64) -> Result<(), Refusal> {
-        let available = self.host_available(table);
-        if needed > available { Err(Refusal::HostFull { needed, available }) } else { Ok(()) }
     }
 }

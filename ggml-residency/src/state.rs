@@ -9,9 +9,11 @@ use crate::history::History;
 use crate::leases::{Lease, LeaseId, Leases};
 use crate::moves::Moves;
 use crate::policy::Settings;
+use crate::ram::Ram;
 use crate::refusal::Refusal;
 use crate::room::Room;
 use crate::seats::Seats;
+use crate::spill;
 use crate::sums::Sum;
 use crate::table::Table;
 use crate::victims::Victims;
@@ -22,6 +24,7 @@ pub struct State {
     pub table: Table,
     pub history: History,
     pub room: Room,
+    pub ram: Ram,
     pub calls: Calls,
     pub seats: Seats,
     pub leases: Leases,
@@ -42,7 +45,8 @@ impl State {
         Self {
             settings,
             table: Table::new(settings.is_unified),
-            room: Room::new(settings.budget, settings.host_budget, settings.allowances),
+            room: Room::new(settings.budget, settings.allowances),
+            ram: Ram::new(settings.host_budget),
             seats: Seats::new(settings.time_slice),
             history,
             calls,
@@ -59,7 +63,10 @@ impl State {
 
     /// What pages may take now.
     pub fn limit(&self) -> u64 {
-        self.room.limit(self.table.demand(self.seats.users().next().or(self.room.lingering_user()).into_iter()))
+        let user = self.seats.users().next().or(self.room.lingering_user());
+        let limit = self.room.limit(self.table.demand(user.into_iter()));
+        let before_spilling = user.and_then(|user| spill::limit(self, user)).unwrap_or(u64::MAX);
+        limit.min(before_spilling)
     }
 
     pub fn victims(&self) -> Victims<'_> {

@@ -21,8 +21,18 @@ pub enum Sum {
     Pinned,
     /// Those that are pinned or leased.
     Fixed,
+    /// Those that are spilled, or should be.
+    Spilling,
+    /// Those that have RAM at their address.
+    Spilled,
+    SpilledLeaving,
     /// Those that have a copy in RAM.
-    Host,
+    Copied,
+    /// Those that take RAM, and could give it up now because a file backs them.
+    Spare,
+    /// Those that would have to be read from their file.
+    Uncopied,
+    EvictableBlank,
     EvictableWeights,
     EvictableState,
     EvictableScratch,
@@ -31,12 +41,23 @@ pub enum Sum {
 const COUNT: usize = Sum::EvictableScratch as usize + 1;
 
 impl Sum {
+    /// Those with contents, from the cheapest to lose.
     pub const EVICTABLE: [Self; 3] = [Self::EvictableWeights, Self::EvictableState, Self::EvictableScratch];
+    /// Those for which the table lists the owners.
+    pub const INDEXED: [Self; 6] = [
+        Self::Spare,
+        Self::Uncopied,
+        Self::EvictableBlank,
+        Self::EvictableWeights,
+        Self::EvictableState,
+        Self::EvictableScratch,
+    ];
 
-    pub fn evictable(kind: Kind) -> Self {
+    pub fn evictable(kind: Kind, is_blank: bool) -> Self {
         match kind {
             Kind::Weights => Self::EvictableWeights,
-            Kind::State => Self::EvictableState,
+            Kind::Cache if is_blank => Self::EvictableBlank,
+            Kind::State | Kind::Cache => Self::EvictableState,
             Kind::CallState | Kind::Compute | Kind::Pool => Self::EvictableScratch,
         }
     }
@@ -47,22 +68,31 @@ pub struct Sums([u64; COUNT]);
 
 impl Sums {
     pub fn of_page(buffer: &Buffer, page: &Page, is_pinned: bool) -> Self {
-        let (is_open, is_kept) = (!buffer.is_closed, !buffer.kind.is_scratch());
-        let is_staying = is_open && page.place.is_staying();
-        let is_charged = page.place != Place::Absent;
-        let is_fixed = is_open && page.leases > 0 || is_staying && is_pinned;
+        let (is_open, is_kept, is_blank) = (!buffer.is_closed, !buffer.kind.is_scratch(), buffer.is_blank(page));
+        let (counts, is_leased) = (is_open && (!is_blank || page.leases > 0), page.leases > 0);
+        let is_staying = is_open && page.stays_on_device();
+        let (is_charged, is_spilled) =
+            (page.place.has_memory() && !page.is_spilled, page.place.has_memory() && page.is_spilled);
+        let is_pinned = is_pinned && is_staying && !is_blank;
+        let is_idle = is_open && !is_leased && !page.place.is_moving();
+        let (is_backed, has_host) = (is_idle && buffer.backs(page), page.contents.has_host);
         let memberships = [
-            (Sum::All, is_open),
+            (Sum::All, counts),
             (Sum::Weights, is_open && buffer.kind == Kind::Weights),
-            (Sum::Working, is_open && (is_kept || page.history.was_used())),
-            (Sum::Missing, is_open && is_kept && !is_staying),
+            (Sum::Working, counts && !page.should_spill && (is_kept || page.history.was_used())),
+            (Sum::Missing, counts && is_kept && !page.place.is_staying()),
             (Sum::Charged, is_charged),
             (Sum::InTransit, is_charged && (!is_staying || page.place == Place::Arriving)),
             (Sum::Leaving, is_charged && !is_staying),
-            (Sum::Pinned, is_staying && is_pinned),
-            (Sum::Fixed, is_fixed),
-            (Sum::Host, page.contents.has_host),
-            (Sum::evictable(buffer.kind), is_open && page.place == Place::Resident && !is_fixed),
+            (Sum::Pinned, is_pinned),
+            (Sum::Fixed, is_open && is_leased && !page.should_spill || is_pinned),
+            (Sum::Spilling, is_spilled || counts && page.should_spill),
+            (Sum::Spilled, is_spilled),
+            (Sum::SpilledLeaving, is_spilled && !(is_open && page.place.is_staying())),
+            (Sum::Copied, has_host),
+            (Sum::Spare, is_spare(buffer, page)),
+            (Sum::Uncopied, is_backed && page.place == Place::Absent && !has_host),
+            (Sum::evictable(buffer.kind, is_blank), is_idle && is_staying && !is_pinned),
         ];
         let mut sums = Self::default();
         for (sum, is_member) in memberships {
@@ -90,4 +120,10 @@ impl Index<Sum> for Sums {
     fn index(&self, sum: Sum) -> &u64 {
         &self.0[sum as usize]
     }
+}
+
+/// A lease may be using the page, but not its copy.
+pub fn is_spare(buffer: &Buffer, page: &Page) -> bool {
+    let is_idle_spill = page.place == Place::Resident && page.is_spilled && page.leases == 0;
+    !buffer.is_closed && buffer.backs(page) && !page.place.is_moving() && (page.contents.has_host || is_idle_spill)
 }

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use slotmap::SlotMap;
 
 use crate::page::{Buffer, BufferId, Kind, OwnerId, Page, PageId, Place};
+use crate::spill::Spilling;
 use crate::sums::{Sum, Sums};
 
 #[derive(Debug, Default)]
@@ -20,6 +21,9 @@ struct Owner {
     pins: u32,
     /// Orders owners by their latest call.
     last_call: u64,
+    /// Its last call before someone else's.
+    previous_turn: u64,
+    spilling: Spilling,
 }
 
 #[derive(Debug)]
@@ -27,8 +31,8 @@ pub struct Table {
     owners: SlotMap<OwnerId, Owner>,
     buffers: SlotMap<BufferId, Buffer>,
     sums: Sums,
-    /// For each of `Sum::EVICTABLE`, the owners that have any, least recently called first.
-    evictable: [BTreeSet<(u64, OwnerId)>; 3],
+    /// For each of `Sum::INDEXED`, the owners that have any, least recently called first.
+    indices: [BTreeSet<(u64, OwnerId)>; Sum::INDEXED.len()],
     outsider: OwnerId,
     is_unified: bool,
     calls: u64,
@@ -39,8 +43,8 @@ impl Table {
         let mut owners = SlotMap::with_key();
         // Nobody says when its calls end, so its scratch is never dropped.
         let outsider = owners.insert(Owner { open_calls: 1, ..Owner::default() });
-        let (buffers, sums, evictable) = Default::default();
-        Self { owners, buffers, sums, evictable, outsider, is_unified, calls: 0 }
+        let (buffers, sums, indices) = Default::default();
+        Self { owners, buffers, sums, indices, outsider, is_unified, calls: 0 }
     }
 
     pub fn outsider(&self) -> OwnerId {
@@ -80,7 +84,7 @@ impl Table {
 
     pub fn add_buffer(&mut self, owner: OwnerId, kind: Kind, size: u64, pages: Vec<Page>) -> BufferId {
         let owner = if self.has_owner(owner) { owner } else { self.outsider };
-        let id = self.buffers.insert(Buffer { owner, kind, size, pages, is_closed: false });
+        let id = self.buffers.insert(Buffer { owner, kind, size, pages, is_closed: false, has_lost_source: false });
         self.owners[owner].buffers.push(id);
         self.recount(id, |sums| (Sums::default(), sums));
         id
@@ -126,15 +130,31 @@ impl Table {
         self.calls += 1;
         for member in self.family(id) {
             let owner = &mut self.owners[member];
-            for (index, sum) in self.evictable.iter_mut().zip(Sum::EVICTABLE) {
+            for (index, sum) in self.indices.iter_mut().zip(Sum::INDEXED) {
                 if owner.sums[sum] > 0 {
                     index.remove(&(owner.last_call, member));
                     index.insert((self.calls, member));
                 }
             }
+            if owner.last_call + 1 < self.calls {
+                owner.previous_turn = owner.last_call;
+            }
             owner.last_call = self.calls;
         }
         self.count_calls(id, 1);
+    }
+
+    /// Whether `user` has had two turns since `other` was last called.
+    pub fn has_overtaken(&self, user: OwnerId, other: OwnerId) -> bool {
+        self.owners[other].last_call < self.owners[user].previous_turn
+    }
+
+    pub fn spilling(&self, id: OwnerId) -> Spilling {
+        self.owners.get(id).map_or(Spilling::Never, |owner| owner.spilling)
+    }
+
+    pub fn set_spilling(&mut self, id: OwnerId, spilling: Spilling) {
+        self.owners.get_mut(id).into_iter().for_each(|owner| owner.spilling = spilling);
     }
 
     pub fn close_call(&mut self, id: OwnerId) {
@@ -169,10 +189,10 @@ impl Table {
 
     fn replace_sums(&mut self, id: OwnerId, before: &Sums, after: &Sums) {
         let owner = &mut self.owners[id];
-        let had_any = Sum::EVICTABLE.map(|sum| owner.sums[sum] > 0);
+        let had_any = Sum::INDEXED.map(|sum| owner.sums[sum] > 0);
         owner.sums.replace(before, after);
         self.sums.replace(before, after);
-        for ((index, sum), had_any) in self.evictable.iter_mut().zip(Sum::EVICTABLE).zip(had_any) {
+        for ((index, sum), had_any) in self.indices.iter_mut().zip(Sum::INDEXED).zip(had_any) {
             match (had_any, owner.sums[sum] > 0) {
                 (false, true) => _ = index.insert((owner.last_call, id)),
                 (true, false) => _ = index.remove(&(owner.last_call, id)),
@@ -232,7 +252,7 @@ impl Table {
 
     /// Whether the page counts in `Sum::Pinned`.
     pub fn is_kept_by_pin(&self, buffer: &Buffer, page: &Page) -> bool {
-        self.is_pinned(buffer) && page.place.is_staying()
+        self.is_pinned(buffer) && page.stays_on_device() && !buffer.is_blank(page)
     }
 
     /// The pinned bytes that are not `user`'s or its parent's.
@@ -242,12 +262,13 @@ impl Table {
 
     /// The RAM that evicting a page would newly take.
     pub fn host_cost(&self, buffer: &Buffer, page: &Page) -> u64 {
-        if page.contents.is_dirty && !page.contents.has_host && !self.is_disposable(buffer) { page.size } else { 0 }
+        let needs_copy = page.contents.is_dirty && !buffer.backs(page) && !self.is_disposable(buffer);
+        if needs_copy && !page.contents.has_host { page.size } else { 0 }
     }
 
-    /// The owners that have pages in one of `Sum::EVICTABLE`, least recently called first.
-    pub fn owners_with(&self, sum: Sum) -> impl Iterator<Item = OwnerId> {
-        let indices = self.evictable.iter().zip(Sum::EVICTABLE).filter(move |&(_, other)| other == sum);
+    /// The owners that have pages in one of `Sum::INDEXED`, least recently called first.
+    pub fn owners_with(&self, sum: Sum) -> impl DoubleEndedIterator<Item = OwnerId> {
+        let indices = self.indices.iter().zip(Sum::INDEXED).filter(move |&(_, other)| other == sum);
         indices.flat_map(|(index, _)| index).map(|&(_, owner)| owner)
     }
 
@@ -275,9 +296,20 @@ impl Table {
     }
 
     pub fn pages_of(&self, owner: OwnerId) -> impl Iterator<Item = (PageId, &Buffer, &Page)> {
-        self.buffers_of(owner).filter(|(_, buffer)| !buffer.is_closed).flat_map(|(id, buffer)| {
-            buffer.pages.iter().enumerate().map(move |(index, page)| (PageId { buffer: id, index }, buffer, page))
-        })
+        self.pages_in(owner, |_| true)
+    }
+
+    /// Those in the chosen buffers. A cache has thousands, so leave it out where it does not matter.
+    pub fn pages_in(
+        &self,
+        owner: OwnerId,
+        is_chosen: impl Fn(Kind) -> bool,
+    ) -> impl Iterator<Item = (PageId, &Buffer, &Page)> {
+        self.buffers_of(owner).filter(move |(_, buffer)| !buffer.is_closed && is_chosen(buffer.kind)).flat_map(
+            |(id, buffer)| {
+                buffer.pages.iter().enumerate().map(move |(index, page)| (PageId { buffer: id, index }, buffer, page))
+            },
+        )
     }
 
     pub fn bytes(&self, pages: &[PageId], counts: impl Fn(&Buffer, &Page) -> bool) -> u64 {
@@ -285,10 +317,11 @@ impl Table {
         pages.filter(|(buffer, page)| counts(buffer, page)).map(|(_, page)| page.size).sum()
     }
 
-    /// The chosen pages of `user`'s family, in the order in which its calls first needed them.
+    /// The chosen pages of `user`'s family, in the order in which its calls first needed them. None is blank.
     pub fn in_order_of_use(&self, user: OwnerId, is_chosen: impl Fn(&Buffer, &Page) -> bool) -> Vec<PageId> {
         let pages = self.family(user).flat_map(|owner| self.pages_of(owner));
-        let mut pages: Vec<_> = pages.filter(|(_, buffer, page)| is_chosen(buffer, page)).collect();
+        let mut pages: Vec<_> =
+            pages.filter(|(_, buffer, page)| !buffer.is_blank(page) && is_chosen(buffer, page)).collect();
         pages.sort_by_key(|(_, _, page)| page.history.rank());
         pages.into_iter().map(|(id, _, _)| id).collect()
     }

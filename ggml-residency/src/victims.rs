@@ -68,12 +68,19 @@ impl<'a> Victims<'a> {
         chosen
     }
 
+    pub fn blank_page(self, owner: OwnerId) -> Option<PageId> {
+        self.pages(Group { owner, sum: Sum::EvictableBlank, is_chosen: |_, _, _| true }).next().map(|(id, _, _)| id)
+    }
+
     fn pages(self, group: Group) -> impl Iterator<Item = (PageId, &'a Buffer, &'a Page)> {
-        self.table.pages_of(group.owner).filter(move |(_, buffer, page)| {
-            Sum::evictable(buffer.kind) == group.sum
-                && page.place == Place::Resident
+        let may_have_any =
+            move |kind| [false, true].iter().any(|&is_blank| Sum::evictable(kind, is_blank) == group.sum);
+        self.table.pages_in(group.owner, may_have_any).filter(move |(_, buffer, page)| {
+            page.place == Place::Resident
+                && Sum::evictable(buffer.kind, buffer.is_blank(page)) == group.sum
                 && page.leases == 0
-                && !self.table.is_pinned(buffer)
+                && !page.is_spilled
+                && !self.table.is_kept_by_pin(buffer, page)
                 && (group.is_chosen)(self, buffer, page)
         })
     }
@@ -94,6 +101,7 @@ impl<'a> Victims<'a> {
         let is_own = |owner| user.is_some_and(|user| table.uses(user, owner));
         let is_idle = |&owner: &OwnerId| !is_own(owner) && !seats.users().any(|seated| table.uses(seated, owner));
 
+        take(&mut table.owners_with(Sum::EvictableBlank), Sum::EvictableBlank, all)?;
         if reach >= Reach::Idle {
             let mut owners = table.owners_with(Sum::EvictableScratch).filter(is_idle);
             take(&mut owners, Sum::EvictableScratch, |victims, buffer, _| victims.table.is_disposable(buffer))?;
@@ -134,5 +142,5 @@ impl<'a> Victims<'a> {
 
 /// The greatest goes first. What is needed first stays, so that computing starts while the rest arrives.
 fn rank(page: &Page) -> (bool, u64) {
-    (!page.contents.is_dirty, page.history.rank())
+    (!page.contents.is_dirty || page.contents.is_backed, page.history.rank())
 }

@@ -4,8 +4,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ggml_residency::{
-    Action, Budget, Caller, Chore, Contents, Kind, LeaseId, Move, Outcome, OwnerId, PageId, Policy, Priority, Purpose,
-    Refusal, Settings, Step, Time,
+    Action, Budget, Caller, Chore, Contents, HostBudget, Kind, LeaseId, Move, Outcome, OwnerId, PageId, Policy,
+    Priority, Purpose, Refusal, Settings, Step, Time,
 };
 
 const SLICE: Duration = Duration::from_millis(100);
@@ -20,7 +20,8 @@ struct Bench {
 fn settings(budget: u64) -> Settings {
     Settings {
         budget: Budget::Fixed(budget),
-        host_budget: None,
+        host_budget: HostBudget { most: u64::MAX, spare: u64::MAX, left_free: 0 },
+        readers: 3,
         allowances: Default::default(),
         time_slice: SLICE,
         release_after: None,

@@ -32,7 +32,13 @@ fn schema() -> Value {
 fn measure(llama: &Llama, tokens: usize) -> Result<Vec<[f64; 3]>> {
     let context = ContextOptions { size: Some(tokens as u32 + 256), ..ContextOptions::default() };
     let template = Some(include_str!("chat.jinja").to_owned());
-    let responder = || llama.responder(ResponderOptions { context: context.clone(), template: template.clone() });
+    // With different options each has a cache to itself, as bare evaluation has.
+    let responder = |batch| {
+        llama.responder(ResponderOptions {
+            context: ContextOptions { batch, ..context.clone() },
+            template: template.clone(),
+        })
+    };
     let ends = (0..llama.vocabulary().size() as u32).filter(|&token| llama.vocabulary().is_end(token));
     let sampling = Sampling {
         seed: Some(1),
@@ -43,7 +49,7 @@ fn measure(llama: &Llama, tokens: usize) -> Result<Vec<[f64; 3]>> {
     let constrained = ReplyOptions { schema: Some(schema()), reasoning: Reasoning::Off, ..free.clone() };
 
     let question = [Message::new(Role::User, "List some waters.")];
-    let (mut bare, mut first, mut second) = (llama.context(context.clone())?, responder()?, responder()?);
+    let (mut bare, mut first, mut second) = (llama.context(context.clone())?, responder(None)?, responder(Some(512))?);
     bare.evaluate(&first.prompt_for(&question, &free)?)?;
     let mut replies = [first.respond(&question, &free)?, second.respond(&question, &constrained)?];
     let mut stretches = Vec::new();

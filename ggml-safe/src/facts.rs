@@ -8,6 +8,8 @@ use crate::{DType, Error, Result, gguf};
 /// More than any model has, and few enough to list.
 const MAX_LAYERS: u32 = 4096;
 
+pub(crate) const INDEXER_KEY: &str = "attention.indexer.key_length";
+
 /// A language model's shape, from its header alone. The parts of a split model count together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,6 +26,7 @@ pub struct ModelFacts {
     pub layer_bytes: Vec<u64>,
     /// The bytes outside those: embeddings and the output layer.
     pub other_bytes: u64,
+    pub(crate) has_indexer: bool,
 }
 
 impl ModelFacts {
@@ -50,7 +53,16 @@ impl ModelFacts {
             .into_iter()
             .max_by_key(|&(dtype, bytes)| (bytes, dtype.id()))
             .map_or(embeddings.dtype, |(dtype, _)| dtype);
-        Ok(Self { architecture, dtype, vocabulary: embeddings.shape[1], trained_context, layer_bytes, other_bytes })
+        let has_indexer = number(INDEXER_KEY).is_ok();
+        Ok(Self {
+            has_indexer,
+            architecture,
+            dtype,
+            vocabulary: embeddings.shape[1],
+            trained_context,
+            layer_bytes,
+            other_bytes,
+        })
     }
 
     /// How many layers can go on the GPU: the repeating ones and the output layer.

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ggml_residency::{Allowances, Budget, Chore, Settings};
+use ggml_residency::{Allowances, Budget, Chore, HostBudget, Settings};
 
 use crate::device::{Device, DeviceInfo, RawDevice};
 use crate::residency::{ContextRecord, Layout, MOVERS, Residency, Running};
 use crate::status::{Status, Switch};
-use crate::{Bytes, GIB, MIB, Result};
+use crate::{Bytes, GIB, MIB, Result, host, upload};
 
 /// See "What the budget covers" in docs/memory.md for the measurements behind these.
 const CUDA_ALLOWANCES: Allowances = Allowances { context: 640 * MIB, first_use: 216 * MIB, margin: 32 * MIB };
@@ -24,6 +24,12 @@ fn headroom(total: u64) -> u64 {
     (total / 8).clamp(GIB / 2, GIB)
 }
 
+/// By default, what only saves time takes up to a third of the RAM, and leaves an eighth free.
+fn host_budget(given: Option<u64>) -> HostBudget {
+    let total = host::memory().total;
+    HostBudget { most: given.unwrap_or(u64::MAX), spare: given.unwrap_or(total / 3), left_free: total / 8 }
+}
+
 type SwitchObserver = Box<dyn Fn(&Switch) + Send + Sync>;
 
 /// A device on which models take turns within a memory budget.
@@ -34,6 +40,8 @@ type SwitchObserver = Box<dyn Fn(&Switch) + Send + Sync>;
 pub struct Gpu(Arc<Shared>);
 
 struct Shared {
+    #[cfg(feature = "llama")]
+    shelf: crate::llama::Shelf,
     device: Arc<RawDevice>,
     /// `None` on the CPU.
     paging: Option<Running>,
@@ -131,6 +139,16 @@ impl Gpu {
         self.0.paging.as_ref().map(|running| &*running.residency)
     }
 
+    #[cfg(feature = "llama")]
+    pub(crate) fn shelf(&self) -> &crate::llama::Shelf {
+        &self.0.shelf
+    }
+
+    #[cfg(feature = "llama")]
+    pub(crate) fn can_spill(&self) -> bool {
+        self.residency().is_some_and(|residency| residency.layout().can_spill)
+    }
+
     pub(crate) fn report(&self, switch: &Switch) {
         let Switch { to, bytes_in, bytes_out, bytes_evicted, waited } = switch;
         tracing::info!(to, bytes_in, bytes_out, bytes_evicted, ?waited, "switched");
@@ -190,7 +208,10 @@ impl GpuBuilder {
         Self { budget: Some(bytes), ..self }
     }
 
-    /// Limits the RAM for copies of evicted pages. The default is whatever is available.
+    /// Limits the RAM for copies of pages, for pages that do not fit on the device, and for idle conversations.
+    ///
+    /// Beyond it, weights are read from their files again and the oldest conversations are evaluated again. By default
+    /// that happens beyond a third of the RAM, and what cannot be had again may take all that is available.
     pub fn host_budget(self, bytes: u64) -> Self {
         Self { host_budget: Some(bytes), ..self }
     }
@@ -242,6 +263,7 @@ impl GpuBuilder {
             Device::Sim => Some((SIM_ALLOWANCES, 64 << 10)),
             _ => None,
         };
+        let host_budget = host_budget(self.host_budget);
         let start = |(allowances, granule)| {
             let DeviceInfo { memory, unified, virtual_memory, .. } = device.info();
             let has_virtual_memory = virtual_memory && self.virtual_memory;
@@ -249,7 +271,7 @@ impl GpuBuilder {
                 budget: self
                     .budget
                     .map_or(Budget::Shared { free: memory.free, headroom: headroom(memory.total) }, Budget::Fixed),
-                host_budget: self.host_budget,
+                host_budget,
                 allowances,
                 time_slice: self.time_slice,
                 release_after: self.release_after,
@@ -257,14 +279,24 @@ impl GpuBuilder {
                 is_unified: unified,
                 freeing_waits: !has_virtual_memory,
                 movers: MOVERS,
+                readers: host::parallelism().clamp(MOVERS, upload::MAX_THREADS),
             };
-            let layout = Layout { granule, has_virtual_memory };
+            // SAFETY: the device is alive.
+            let can_spill =
+                has_virtual_memory && !unified && unsafe { ggml_sys::ggml_backend_dev_can_spill(device.as_ptr()) };
+            let layout = Layout { granule, has_virtual_memory, is_unified: unified, can_spill };
             let record =
                 ContextRecord::read(self.cache_folder.as_deref().and_then(|folder| device.context_record(folder)));
             Running::start(Arc::clone(&device), settings, layout, record)
         };
         let paging = traits.map(start).transpose()?;
-        let gpu = Gpu(Arc::new(Shared { device, paging, on_switch: self.on_switch }));
+        let gpu = Gpu(Arc::new(Shared {
+            #[cfg(feature = "llama")]
+            shelf: crate::llama::Shelf::new(host_budget),
+            device,
+            paging,
+            on_switch: self.on_switch,
+        }));
         if let Some(bytes) = self.budget {
             gpu.warn_of(bytes);
         }

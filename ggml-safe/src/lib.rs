@@ -53,6 +53,8 @@ mod residency;
 mod resident;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod source;
+mod staging;
 mod status;
 mod units;
 mod upload;

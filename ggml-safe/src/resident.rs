@@ -5,11 +5,23 @@ use crate::{Canceller, Footprint, Priority, Result};
 pub(crate) mod sealed {
     pub trait HasOwner {
         fn owner(&self) -> &crate::owner::Owner;
+
+        /// These two are the owner's, unless that is shared.
+        fn own_canceller(&self) -> &crate::Canceller {
+            self.owner().canceller()
+        }
+
+        fn set_own_priority(&self, priority: Option<crate::Priority>) {
+            self.owner().set_priority(priority);
+        }
     }
 }
 
 /// Control over where a model or context is. None of it is needed: every call fetches what it
 /// uses and evicts what it must. On the CPU it all does nothing.
+///
+/// Chats and responders with the same model and context options share their device memory
+/// and its name. Each has a priority and a canceller of its own.
 pub trait Resident: sealed::HasOwner {
     /// Starts fetching it in the background, for a call that is coming soon.
     fn prefetch(&self) {
@@ -42,12 +54,12 @@ pub trait Resident: sealed::HasOwner {
     /// Sets the priority of its later calls, and for a model, of its contexts that have none of
     /// their own. With `None`, the default, transcribing up to 30 seconds is urgent and all else is normal.
     fn set_priority(&self, priority: Option<Priority>) {
-        self.owner().set_priority(priority);
+        self.set_own_priority(priority);
     }
 
     /// A handle with which another thread can cancel its calls. It keeps the [`Gpu`](crate::Gpu) open.
     fn canceller(&self) -> Canceller {
-        self.owner().canceller().clone()
+        self.own_canceller().clone()
     }
 
     /// What it is called in status, switches and errors. A model is named after its file and a

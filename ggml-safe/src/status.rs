@@ -17,6 +17,8 @@ pub struct Status {
     pub held: u64,
     /// The most that `held` has been.
     pub peak: u64,
+    /// The RAM that counts against [`GpuBuilder::host_budget`](crate::GpuBuilder::host_budget).
+    pub host: u64,
     /// Each model and context by name, oldest first.
     pub residents: Vec<(String, Footprint)>,
 }
@@ -46,12 +48,14 @@ impl Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Footprint {
-    /// Its buffers, resident or not.
+    /// Its buffers, resident or not. A cache that grows counts as far as it is used.
     pub allocated: Usage,
     /// Its pages that are on the device now.
     pub resident: u64,
-    /// The RAM that copies of its pages take.
+    /// The RAM that its pages and their copies take.
     pub host: u64,
+    /// The part of that which the device reads over the link, because it does not fit.
+    pub spilled: u64,
 }
 
 /// What a model would take, from a dry run of the engine's own allocator.
@@ -63,8 +67,10 @@ pub struct Estimate {
     pub device: Usage,
     /// In RAM, apart from copies of evicted pages.
     pub host: Usage,
-    /// How much the state can grow, as whisper's does when it retries a hard passage.
+    /// How much the state can grow, as whisper's does when it retries a hard passage, and a context's as it fills.
     pub growth: u64,
+    /// What each 1,000 tokens after the first 1,024 add on the GPU, scratch included. It is zero for a cache that does not grow.
+    pub per_thousand_tokens: u64,
 }
 
 /// What was moved so that a call could run.

@@ -1,20 +1,22 @@
 //! Fills a model's tensors from its files on many threads, so that the link sets the pace.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{ptr, slice, thread};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::{slice, thread};
 
 use ggml_sys as sys;
 
+use crate::source::{Extent, Files, Source};
+use crate::staging::Staging;
 use crate::{Error, Gpu, Result, host};
 
 /// Small enough to stay in the processor's cache between the read and the copy.
-const CHUNK: usize = 2 << 20;
+const CHUNK: usize = sys::GGML_BACKEND_SOURCE_BLOCK as usize;
 /// One thread reads the page cache at about a tenth of a PCIe 5 link's speed.
-const MAX_THREADS: usize = 12;
+pub(crate) const MAX_THREADS: usize = 12;
 /// No trained model ends in this many bytes of tensors that are all zeros.
 const SUSPECT_ZEROS: usize = 64 << 10;
 
@@ -30,21 +32,19 @@ unsafe impl Sync for Placed {}
 
 /// The tensors that an engine has allocated and left for us to fill.
 pub(crate) struct Upload {
-    path: PathBuf,
-    /// Each with its length.
-    files: Vec<(File, u64)>,
+    files: Files,
     tensors: Vec<Placed>,
 }
 
 impl Upload {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), files: Vec::new(), tensors: Vec::new() }
+        Self { files: Files { path: path.to_owned(), parts: Vec::new() }, tensors: Vec::new() }
     }
 
     pub fn add_file(&mut self, file: File) -> Result<usize> {
-        let length = file.metadata().map_err(Error::io(&self.path))?.len();
-        self.files.push((file, length));
-        Ok(self.files.len() - 1)
+        let metadata = file.metadata().map_err(Error::io(&self.files.path))?;
+        self.files.parts.push((file, metadata));
+        Ok(self.files.parts.len() - 1)
     }
 
     /// Notes where a tensor's data is, and returns its size.
@@ -55,8 +55,11 @@ impl Upload {
     pub unsafe fn add(&mut self, tensor: *mut sys::ggml_tensor, file: usize, offset: u64) -> Result<usize> {
         // SAFETY: the caller's promise.
         let size = unsafe { sys::ggml_nbytes(tensor) };
-        if offset.saturating_add(size as u64) > self.files[file].1 {
-            return Err(Error::invalid_file(&self.path, "the file ends in the middle of a tensor: download it again"));
+        if offset.saturating_add(size as u64) > self.files.parts[file].1.len() {
+            return Err(Error::invalid_file(
+                &self.files.path,
+                "the file ends in the middle of a tensor: download it again",
+            ));
         }
         self.tensors.push(Placed { tensor, size, file, offset });
         Ok(size)
@@ -73,7 +76,7 @@ impl Upload {
         for (file, offset, size) in places {
             let sample = &mut block[..size.min(1024)];
             for start in [0, (size - sample.len()) / 2, size - sample.len()] {
-                self.files[file].0.read_exact_at(sample, offset + start as u64).map_err(Error::io(&self.path))?;
+                self.files.read(file, offset + start as u64, sample)?;
                 hash.update(sample);
             }
         }
@@ -82,7 +85,7 @@ impl Upload {
 
     pub fn run(mut self, gpu: &Gpu) -> Result<()> {
         if self.tensors.is_empty() {
-            return Err(Error::invalid_file(&self.path, "the file ends before its tensors: download it again"));
+            return Err(Error::invalid_file(&self.files.path, "the file ends before its tensors: download it again"));
         }
         self.refuse_zero_tail()?;
         host::check_room(self.in_ram().map(|placed| placed.size as u64).sum())?;
@@ -90,13 +93,16 @@ impl Upload {
         // The order in which their pages are being mapped.
         // SAFETY: `add`'s promise.
         self.tensors.sort_by_key(|placed| unsafe { (*placed.tensor).data });
-        let parts: Vec<_> =
-            self.tensors.iter().flat_map(|placed| placed.parts().map(move |part| (placed, part))).collect();
+        let parts: Vec<_> = self
+            .tensors
+            .iter()
+            .flat_map(|placed| placed.parts().map(move |part| (placed, part, AtomicU64::new(0))))
+            .collect();
         let next = AtomicUsize::new(0);
         let fill = || {
             let mut staging = Staging::new(gpu, CHUNK)?;
-            while let Some((placed, (start, length))) = parts.get(next.fetch_add(1, Ordering::Relaxed)) {
-                self.fill(placed, *start, *length, &mut staging)?;
+            while let Some((placed, (start, length), hash)) = parts.get(next.fetch_add(1, Ordering::Relaxed)) {
+                hash.store(self.fill(placed, *start, *length, &mut staging)?, Ordering::Relaxed);
             }
             Ok(())
         };
@@ -110,21 +116,53 @@ impl Upload {
                 .into_iter()
                 .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .fold(own, Result::and)
-        })
+        })?;
+
+        let mut extents = BTreeMap::<_, Vec<_>>::new();
+        for (placed, (start, length), hash) in parts.into_iter().filter(|(placed, _, _)| placed.is_paged()) {
+            let (file, offset, hash) = (placed.file, placed.offset + start as u64, hash.into_inner());
+            extents.entry(placed.buffer()).or_default().push(Extent {
+                start: placed.start() + start,
+                length,
+                file,
+                offset,
+                hash,
+            });
+        }
+        extents.retain(|&buffer, _| self.fills(buffer));
+        let files = Arc::new(self.files);
+        for ((buffer, extents), residency) in extents.into_iter().zip(gpu.residency().into_iter().cycle()) {
+            // SAFETY: `add`'s promise, and the buffer now holds these extents and zeros.
+            unsafe { residency.set_source(buffer, Source::new(Arc::clone(&files), extents)) };
+        }
+        Ok(())
+    }
+
+    /// Whether the buffer has no other tensors than ours.
+    fn fills(&self, buffer: sys::ggml_backend_buffer_t) -> bool {
+        // SAFETY: `add`'s promise.
+        unsafe {
+            let alignment = sys::ggml_backend_buffer_get_alignment(buffer);
+            let ours = self.tensors.iter().filter(|placed| placed.buffer() == buffer);
+            let sizes = ours.map(|placed| {
+                sys::ggml_backend_buffer_get_alloc_size(buffer, placed.tensor).next_multiple_of(alignment)
+            });
+            sizes.sum::<usize>() == sys::ggml_backend_buffer_get_size(buffer)
+        }
     }
 
     fn in_ram(&self) -> impl Iterator<Item = &Placed> {
         self.tensors.iter().filter(|placed| !placed.is_paged())
     }
 
-    fn fill(&self, placed: &Placed, start: usize, length: usize, staging: &mut Staging) -> Result<()> {
-        let read = |into: &mut [u8]| {
-            self.files[placed.file].0.read_exact_at(into, placed.offset + start as u64).map_err(Error::io(&self.path))
-        };
+    /// Returns the part's hash, if it is paged.
+    fn fill(&self, placed: &Placed, start: usize, length: usize, staging: &mut Staging) -> Result<u64> {
+        let read = |into: &mut [u8]| self.files.read(placed.file, placed.offset + start as u64, into);
         // SAFETY: the tensor is allocated, the range lies within it, and no other thread has this range.
         unsafe {
             if sys::ggml_backend_buffer_is_host((*placed.tensor).buffer) {
-                return read(slice::from_raw_parts_mut((*placed.tensor).data.cast::<u8>().add(start), length));
+                return read(slice::from_raw_parts_mut((*placed.tensor).data.cast::<u8>().add(start), length))
+                    .map(|()| 0);
             }
             let mut whole = Vec::new();
             let bytes = if length <= CHUNK {
@@ -135,8 +173,8 @@ impl Upload {
             };
             read(bytes)?;
             sys::ggml_backend_tensor_set(placed.tensor, bytes.as_ptr().cast(), start, length);
+            Ok(if placed.is_paged() { xxhash_rust::xxh3::xxh3_64(bytes) } else { 0 })
         }
-        Ok(())
     }
 
     /// RAM in huge pages fills several times faster, and is read with fewer misses.
@@ -167,7 +205,7 @@ impl Upload {
             }
             if zeros >= SUSPECT_ZEROS {
                 return Err(Error::invalid_file(
-                    &self.path,
+                    &self.files.path,
                     "its last tensors are all zeros, as in an unfinished download",
                 ));
             }
@@ -179,10 +217,7 @@ impl Upload {
         let mut block = [0; 16 << 10];
         for start in (0..placed.size).step_by(block.len()) {
             let length = block.len().min(placed.size - start);
-            self.files[placed.file]
-                .0
-                .read_exact_at(&mut block[..length], placed.offset + start as u64)
-                .map_err(Error::io(&self.path))?;
+            self.files.read(placed.file, placed.offset + start as u64, &mut block[..length])?;
             if block[..length].iter().any(|&byte| byte != 0) {
                 return Ok(false);
             }
@@ -192,52 +227,29 @@ impl Upload {
 }
 
 impl Placed {
+    fn buffer(&self) -> sys::ggml_backend_buffer_t {
+        // SAFETY: the tensor is allocated.
+        unsafe { (*self.tensor).buffer }
+    }
+
+    /// Where it is in its buffer.
+    fn start(&self) -> usize {
+        // SAFETY: the tensor is allocated.
+        unsafe { (*self.tensor).data.addr() - sys::ggml_backend_buffer_get_base(self.buffer()).addr() }
+    }
+
     fn is_paged(&self) -> bool {
         // SAFETY: the tensor is allocated.
         unsafe { sys::ggml_backend_buffer_page_size((*self.tensor).buffer) > 0 }
     }
 
-    /// Each part's start and length.
+    /// Each part's start and length. They end where ggml's blocks do.
     fn parts(&self) -> impl Iterator<Item = (usize, usize)> {
         // SAFETY: the tensor is allocated.
         let is_plain = self.is_paged() || unsafe { sys::ggml_backend_buffer_is_host((*self.tensor).buffer) };
         // The CPU's repacking buffers rearrange a tensor as it is set, and need it whole.
-        let step = if is_plain { CHUNK } else { self.size.max(1) };
-        (0..self.size).step_by(step).map(move |start| (start, step.min(self.size - start)))
-    }
-}
-
-/// The memory that the device copies fastest from.
-pub(crate) struct Staging(sys::ggml_backend_buffer_t);
-
-impl Staging {
-    pub fn new(gpu: &Gpu, size: usize) -> Result<Self> {
-        // SAFETY: the device is alive, and the new buffer is cleared before it is read.
-        unsafe {
-            let pinned = sys::ggml_backend_dev_host_buffer_type(gpu.as_ptr());
-            let kind = if pinned.is_null() { sys::ggml_backend_cpu_buffer_type() } else { pinned };
-            let buffer = ptr::NonNull::new(sys::ggml_backend_buft_alloc_buffer(kind, size));
-            let buffer =
-                buffer.ok_or_else(|| Error::OutOfHostMemory { needed: size as u64, available: host::memory().free })?;
-            sys::ggml_backend_buffer_clear(buffer.as_ptr(), 0);
-            Ok(Self(buffer.as_ptr()))
-        }
-    }
-
-    pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: it is an initialised host buffer of that size, and ours alone.
-        unsafe {
-            slice::from_raw_parts_mut(
-                sys::ggml_backend_buffer_get_base(self.0).cast(),
-                sys::ggml_backend_buffer_get_size(self.0),
-            )
-        }
-    }
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and each copy from it has finished.
-        unsafe { sys::ggml_backend_buffer_free(self.0) };
+        let (step, before) = if is_plain { (CHUNK, self.start() % CHUNK) } else { (self.size.max(1), 0) };
+        let edge = move |at: usize| at.saturating_sub(before).min(self.size);
+        (0..before + self.size).step_by(step).map(move |at| (edge(at), edge(at + step) - edge(at)))
     }
 }

@@ -28,6 +28,14 @@ enum ggml_status try_ggml_backend_buffer_restore(ggml_backend_buffer_t buffer, s
     return guarded([&] { return ggml_backend_buffer_restore(buffer, offset, size); });
 }
 
+enum ggml_status try_ggml_backend_buffer_drop(ggml_backend_buffer_t buffer, size_t offset, size_t size) {
+    return guarded([&] { return ggml_backend_buffer_drop(buffer, offset, size); });
+}
+
+enum ggml_status try_ggml_backend_buffer_spill(ggml_backend_buffer_t buffer, size_t offset, size_t size) {
+    return guarded([&] { return ggml_backend_buffer_spill(buffer, offset, size); });
+}
+
 void ggml_sys_freeze_graph(struct ggml_cgraph * graph) {
     graph->uid = ggml_graph_next_uid();
 }

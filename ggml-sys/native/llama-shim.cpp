@@ -55,6 +55,18 @@ size_t try_llama_state_seq_set_data(struct llama_context * ctx, const uint8_t * 
     return guarded([&] { return llama_state_seq_set_data(ctx, state, size, sequence); });
 }
 
+size_t try_llama_state_seq_get_size_ext(struct llama_context * ctx, llama_seq_id sequence, llama_state_seq_flags flags) {
+    return guarded([&] { return llama_state_seq_get_size_ext(ctx, sequence, flags); });
+}
+
+size_t try_llama_state_seq_get_data_ext(struct llama_context * ctx, uint8_t * state, size_t size, llama_seq_id sequence, llama_state_seq_flags flags) {
+    return guarded([&] { return llama_state_seq_get_data_ext(ctx, state, size, sequence, flags); });
+}
+
+size_t try_llama_state_seq_set_data_ext(struct llama_context * ctx, const uint8_t * state, size_t size, llama_seq_id sequence, llama_state_seq_flags flags) {
+    return guarded([&] { return llama_state_seq_set_data_ext(ctx, state, size, sequence, flags); });
+}
+
 struct llama_sampler * try_llama_sampler_init_grammar(const struct llama_vocab * vocab, const char * grammar, const char * root) {
     return guarded([&] { return llama_sampler_init_grammar(vocab, grammar, root); });
 }

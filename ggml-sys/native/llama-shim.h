@@ -21,6 +21,9 @@ int32_t try_llama_token_to_piece(const struct llama_vocab * vocab, llama_token t
 size_t try_llama_state_seq_get_size(struct llama_context * ctx, llama_seq_id sequence);
 size_t try_llama_state_seq_get_data(struct llama_context * ctx, uint8_t * state, size_t size, llama_seq_id sequence);
 size_t try_llama_state_seq_set_data(struct llama_context * ctx, const uint8_t * state, size_t size, llama_seq_id sequence);
+size_t try_llama_state_seq_get_size_ext(struct llama_context * ctx, llama_seq_id sequence, llama_state_seq_flags flags);
+size_t try_llama_state_seq_get_data_ext(struct llama_context * ctx, uint8_t * state, size_t size, llama_seq_id sequence, llama_state_seq_flags flags);
+size_t try_llama_state_seq_set_data_ext(struct llama_context * ctx, const uint8_t * state, size_t size, llama_seq_id sequence, llama_state_seq_flags flags);
 struct llama_sampler * try_llama_sampler_init_grammar(const struct llama_vocab * vocab, const char * grammar, const char * root);
 void try_llama_sampler_apply(struct llama_sampler * sampler, llama_token_data_array * candidates);
 void try_llama_sampler_accept(struct llama_sampler * sampler, llama_token token);

@@ -63,6 +63,8 @@ impl Estimate {
                     "layers": plan.facts.layers(),
                     "ctx": plan.context_size(),
                     "batch": plan.batch(),
+                    "bytes_per_1000_tokens": llm.per_thousand_tokens,
+                    "full_speed_tokens": plan.full_speed_tokens.unwrap_or(plan.context_size()),
                 },
             }));
         }

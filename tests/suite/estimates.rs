@@ -18,15 +18,21 @@ pub struct Totals {
 }
 
 impl Totals {
-    fn of(gpu: &Gpu, estimate: Estimate, actual: [Usage; 2], reserved: u64, measured: u64) -> Self {
+    fn of(
+        gpu: &Gpu,
+        estimate: Estimate,
+        actual: [Usage; 2],
+        reserved: u64,
+        measured: u64,
+        (can_grow, tokens): (bool, usize),
+    ) -> Self {
         let sum = |part: fn(&Usage) -> u64| actual.iter().map(part).sum::<u64>();
         let Usage { weights, state, compute, .. } = estimate.device;
-        assert_eq!(
-            [weights, state, compute],
-            [sum(|it| it.weights), sum(|it| it.state), sum(|it| it.compute)],
-            "on {gpu:?}"
-        );
-        Self { estimated: reserved + estimate.device.total(), buffers: weights + state + compute, measured }
+        assert_eq!([weights, compute], [sum(|it| it.weights), sum(|it| it.compute)], "on {gpu:?}");
+        // A cache that grows has nothing yet.
+        assert!(sum(|it| it.state) == state || can_grow && sum(|it| it.state) < state, "on {gpu:?}");
+        let grown = (tokens.saturating_sub(1024) as u64 * estimate.per_thousand_tokens).div_ceil(1000);
+        Self { estimated: reserved + estimate.device.total() + grown, buffers: weights + state + compute, measured }
     }
 
     pub fn is_within(&self, margin: u64) -> bool {
@@ -46,7 +52,8 @@ pub fn llama_totals(path: &Path, model: &LlamaOptions, context: &ContextOptions,
         tokens(3).into_iter().for_each(|token| _ = context.evaluate(&[token]).unwrap());
         actual
     });
-    Totals::of(&gpu, estimate, actual, reserved, peak)
+    let can_grow = model.gpu_layers.is_none() && context.flash_attention != Some(false);
+    Totals::of(&gpu, estimate, actual, reserved, peak, (can_grow, filled))
 }
 
 pub fn whisper_totals(path: &Path, options: &WhisperOptions) -> Totals {
@@ -58,7 +65,7 @@ pub fn whisper_totals(path: &Path, options: &WhisperOptions) -> Totals {
         whisper.transcribe(&recording("turn-1")).unwrap();
         actual
     });
-    Totals::of(&gpu, estimate, actual, reserved, peak)
+    Totals::of(&gpu, estimate, actual, reserved, peak, (false, 0))
 }
 
 fn margin() -> u64 {
@@ -73,7 +80,7 @@ fn llama_estimates_equal_the_allocations_and_bound_the_peak() {
         (Some(3), 512, CacheType::F16, false),
         (Some(0), 512, CacheType::F16, true),
     ];
-    for family in ["llama", "moe", "window", "recurrent"] {
+    for family in ["llama", "moe", "window", "recurrent", "hybrid"] {
         for (gpu_layers, size, cache_type, flash_attention) in settings {
             let context =
                 ContextOptions { cache_type, flash_attention: Some(flash_attention), batch: Some(128), ..sized(size) };
@@ -100,9 +107,11 @@ fn whisper_estimates_equal_the_allocations_and_bound_the_peak() {
 #[test]
 fn a_loaded_model_estimates_one_more_context() {
     let llama = support::load_llama(&gpu(), synthetic("llama-toy"));
-    let estimate = llama.estimate_context(&sized(2048)).unwrap().device;
-    let actual = llama.context(sized(2048)).unwrap().footprint().allocated;
-    assert_eq!((estimate.weights, estimate.state, estimate.compute), (0, actual.state, actual.compute));
+    let Estimate { device, growth, .. } = llama.estimate_context(&sized(2048)).unwrap();
+    let mut context = llama.context(sized(2048)).unwrap();
+    context.evaluate(&tokens(2048)).unwrap();
+    let actual = context.footprint().allocated;
+    assert_eq!((device.weights, device.state + growth, device.compute), (0, actual.state, actual.compute));
 }
 
 #[test]
@@ -118,7 +127,8 @@ fn facts_come_from_the_header() {
 fn fit_takes_as_many_layers_as_fit_and_keeps_what_the_user_set() {
     let (path, auto, context) = (synthetic("moe-toy"), LlamaOptions::default(), batched(300, 32));
     let whole = Llama::fit(&gpu(), &path, &auto, &ContextOptions::default()).unwrap();
-    assert_eq!((whole.model.gpu_layers, whole.context.size, whole.context.batch), (Some(7), Some(4096), Some(512)));
+    let size = if whole.full_speed_tokens.is_some() { whole.facts.trained_context } else { 4096 };
+    assert_eq!((whole.gpu_layers(), whole.context_size(), whole.batch()), (7, size, 512));
 
     let room = Llama::estimate(&gpu(), &path, &auto, &context).unwrap().device.total() - 5 * MIB;
     let gpu = builder().budget(budget_with(room)).build().unwrap();

@@ -41,7 +41,7 @@ fn contexts_on_one_model_are_independent_whatever_their_cache() {
 
 #[test]
 fn going_back_gives_what_a_fresh_context_gives_in_every_kind_of_model() {
-    for family in ["llama", "window", "recurrent"] {
+    for family in ["llama", "window", "recurrent", "hybrid"] {
         let llama = load_llama(&gpu(), synthetic(&format!("{family}-toy")));
         let options = batched(1024, 64);
         let (mut fresh, mut reused) = (llama.context(options.clone()).unwrap(), llama.context(options).unwrap());

@@ -2,18 +2,22 @@
 //!
 //! CONTRIBUTING.md lists the variables that choose the device, the command and the models.
 
+mod batching;
 mod chat;
+mod checkpoints;
 mod command;
 mod contention;
 mod cuda;
 mod estimates;
 mod faults;
 mod graph;
+mod growth;
 mod llama;
 mod offload;
 mod out_of_memory;
 mod property;
 mod pull;
+mod ram;
 mod raw_calls;
 mod real;
 mod release;

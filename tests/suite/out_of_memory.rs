@@ -68,7 +68,8 @@ fn another_process_holding_the_memory_gives_the_typed_error_until_it_lets_go() {
         bits(context.evaluate(&prompt[1..]).unwrap())
     };
 
-    let gpu = gpu();
+    // With no RAM to go on in.
+    let gpu = builder().virtual_memory(false).build().unwrap();
     let hog = Hog::leaving(&gpu, 0);
     assert_fails!(Models::toys().load_chat(&gpu), Error::OutOfDeviceMemory { .. });
     drop(hog);
@@ -120,6 +121,8 @@ fn what_would_not_fit_in_ram_is_refused_on_the_cpu() {
 fn copies_that_would_not_fit_in_ram_are_refused_before_anything_is_evicted() {
     let mut pair = Models::toys().load(builder().host_budget(MIB).build().unwrap());
     pair.exchange(1).unwrap();
+    let state = Network::new(&pair.gpu, "net").buffer(&[("s", DType::F32, &[1 << 20])]).unwrap();
+    state.tensor::<f32>("s").unwrap().write(&vec![1.0; 1 << 20]).unwrap();
     let before = pair.gpu.status().residents;
     assert_fails!(pair.gpu.release(), Error::OutOfHostMemory { needed, available } if needed > available);
     assert_eq!(pair.gpu.status().residents, before);

@@ -5,7 +5,7 @@ use ggml_safe::{Context, Gpu, MIB, Resident};
 
 use crate::support::{self, batched, bits, builder, gpu, synthetic};
 
-const FAMILIES: [&str; 4] = ["llama", "moe", "window", "recurrent"];
+const FAMILIES: [&str; 5] = ["llama", "moe", "window", "recurrent", "hybrid"];
 
 fn load(gpu: &Gpu, family: &str) -> Context {
     let options = batched(512, 16);

@@ -17,23 +17,23 @@ fn load(gpu: &Gpu) -> Context {
 #[test]
 fn the_default_budget_leaves_headroom_and_follows_other_programs() {
     let gpu = gpu();
-    let mut context = load(&gpu);
-    let (expected, roomy) = (run(&mut context), gpu.status().budget);
+    let (mut whisper, word) = (support::load_whisper(&gpu, synthetic("whisper-toy")), support::recording("word"));
+    let (expected, roomy) = (whisper.transcribe(&word).unwrap(), gpu.status().budget);
     assert!(roomy + GIB / 2 <= gpu.info().memory.total);
 
     let mut hog = Hog::leaving(&gpu, 450 * MIB);
-    wait_until(|| resident_bytes(&context) == 0);
-    assert!(run(&mut context) == expected, "a running call may take the headroom");
+    wait_until(|| whisper.footprint().resident == 0);
+    assert!(whisper.transcribe(&word).unwrap() == expected, "a running call may take the headroom");
     std::thread::sleep(std::time::Duration::from_millis(100));
-    assert!(resident_bytes(&context) > 0, "a short pause keeps it");
+    assert!(whisper.footprint().resident > 0, "a short pause keeps it");
     assert!(hog.grow(128 * MIB));
-    wait_until(|| resident_bytes(&context) == 0);
+    wait_until(|| whisper.footprint().resident == 0);
     Llama::fit(&gpu, synthetic("llama-toy"), &Default::default(), &sized(64)).unwrap();
 
     drop(hog);
     wait_until(|| gpu.status().budget + 256 * MIB >= roomy);
-    context.prefetch();
-    wait_until(|| resident_bytes(&context) > 0);
+    whisper.prefetch();
+    wait_until(|| whisper.footprint().resident > 0);
 }
 
 #[test]

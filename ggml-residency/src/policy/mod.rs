@@ -11,7 +11,9 @@ pub use questions::{Holdings, Summary};
 use crate::Time;
 use crate::overhead::Allowances;
 use crate::page::{BufferId, Contents, Kind, OwnerId, Page, PageId};
+use crate::ram::HostBudget;
 use crate::room::Budget;
+use crate::spill::Spilling;
 use crate::state::State;
 
 /// What is fixed for a device's life.
@@ -19,8 +21,8 @@ use crate::state::State;
 pub struct Settings {
     /// The budget at the start.
     pub budget: Budget,
-    /// The most RAM that copies of pages may take, in bytes.
-    pub host_budget: Option<u64>,
+    /// The RAM for copies, spilled pages and what the application stores.
+    pub host_budget: HostBudget,
     /// What the budget sets aside.
     pub allowances: Allowances,
     /// How long a busy user runs while another waits for its memory.
@@ -35,6 +37,8 @@ pub struct Settings {
     pub freeing_waits: bool,
     /// The most moves at once.
     pub movers: usize,
+    /// The same while pages are read from files. It is at least `movers`.
+    pub readers: usize,
 }
 
 /// The residency of one device.
@@ -68,6 +72,18 @@ impl Policy {
         self.0.room.overhead.forget(id);
         self.0.fetches.stop(id);
         self.0.seats.vacate(id);
+    }
+
+    /// Lets an owner's graphs use RAM for what does not fit on the device. Call it only if the device can.
+    pub fn allow_spilling(&mut self, id: OwnerId) {
+        if self.0.table.spilling(id) == Spilling::Never {
+            self.0.table.set_spilling(id, Spilling::BeyondBudget);
+        }
+    }
+
+    /// Counts this much RAM, which the application keeps outside pages, in place of what it last said.
+    pub fn set_stored(&mut self, bytes: u64) {
+        self.0.ram.stored = bytes;
     }
 
     /// A new buffer of `size` bytes, whose pages are absent and hold zeros.

@@ -72,7 +72,7 @@ impl Policy {
 
     /// Tells how an action went.
     pub fn finish(&mut self, now: Time, outcome: Outcome) {
-        let State { table, room, device, chores, .. } = &mut self.0;
+        let State { table, room, ram, device, chores, .. } = &mut self.0;
         match outcome {
             Outcome::Moved(what, result, contents) => self.finish_move(now, what, result, contents),
             Outcome::Woke(result) => {
@@ -90,7 +90,7 @@ impl Policy {
                 });
             }
             Outcome::DeviceFree(free) => device.record_free(now, room, free),
-            Outcome::HostFree(free) => device.record_host(now, table, room, free),
+            Outcome::HostFree(free) => device.record_host(now, table, ram, free),
             Outcome::ProcessHolds(used) => device.record_process(now, table, room, used),
         }
         self.0.chores.forget_unattended();
@@ -105,12 +105,22 @@ impl Policy {
         };
         state.fetches.clear();
         let refusal = match (failure, what.step) {
+            (MoveFailure::Source, step) => {
+                state.table.edit_buffer(what.page.buffer, |buffer| buffer.has_lost_source = true);
+                if matches!(step, Step::Restore | Step::Spill) {
+                    state.refuse_waiting(Refusal::Source, |lease| {
+                        lease.is_granted() && lease.awaited().contains(&what.page)
+                    });
+                }
+                // The page is still there, and now needs a copy.
+                return state.chores.put_back(flight.reason, what.page);
+            }
             // Another program has the memory, so go on with what we hold.
             (MoveFailure::NoMemory, Step::Restore) => {
                 return state.room.record_shortage(now, state.table.sum(Sum::Charged));
             }
             (MoveFailure::NoMemory, _) => {
-                state.room.record_host(&state.table, 0);
+                state.ram.record_free(&state.table, 0);
                 state.device.host.trust_until(now + REST_AFTER_FAILURE);
                 Refusal::HostFull { needed: flight.size, available: 0 }
             }

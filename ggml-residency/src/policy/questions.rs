@@ -8,7 +8,7 @@ use crate::chores::ChoreId;
 use crate::device::Power;
 use crate::leases::{Lease, LeaseId};
 use crate::moves::Traffic;
-use crate::page::{BufferId, Kind, OwnerId, Page, PageId, Place};
+use crate::page::{BufferId, Kind, OwnerId, PageId};
 use crate::refusal::Refusal;
 use crate::seats::Asker;
 use crate::state::State;
@@ -25,6 +25,8 @@ pub struct Summary {
     pub held: u64,
     /// The most that has been held.
     pub peak: u64,
+    /// The RAM that counts against its budget.
+    pub host: u64,
     /// Whether the budget follows what other programs leave.
     pub is_shared: bool,
     /// Whether the device is ready for work.
@@ -41,7 +43,9 @@ pub struct Holdings {
     /// Those on the device.
     pub resident: u64,
     /// Those with a copy in RAM.
-    pub host: u64,
+    pub copied: u64,
+    /// Those that graphs read from RAM.
+    pub spilled: u64,
 }
 
 /// Questions.
@@ -80,11 +84,9 @@ impl Policy {
         self.0.chores.poll(id)
     }
 
-    /// Fails if writing to these pages in RAM would take more of it than the latest reading allows.
-    pub fn check_host_write(&self, pages: &[PageId]) -> Result<(), Refusal> {
-        let table = &self.0.table;
-        let is_new = |page: &Page| page.place == Place::Absent && !page.contents.has_host;
-        self.0.room.check_host(table, table.bytes(pages, |_, page| is_new(page)))
+    /// The RAM that writing to these pages would newly take. [`Chore::FreeHost`](crate::Chore::FreeHost) finds it.
+    pub fn host_write_cost(&self, pages: &[PageId]) -> u64 {
+        self.0.table.bytes(pages, |_, page| !page.place.has_memory() && !page.contents.has_host)
     }
 
     /// What `user` can have if all others that can be evicted are, with or without a shared device's headroom.
@@ -96,13 +98,14 @@ impl Policy {
 
     /// The whole device.
     pub fn summary(&self) -> Summary {
-        let State { table, room, device, .. } = &self.0;
+        let State { table, room, ram, device, .. } = &self.0;
         let held = table.sum(Sum::Charged) + room.overhead.current();
         Summary {
             budget: room.budget(),
             reserved: room.overhead.reserved(),
             held,
             peak: device.peak().max(held),
+            host: ram.taken(table),
             is_shared: room.is_shared(),
             is_awake: device.power() == Power::Awake,
             has_context: matches!(device.power(), Power::Awake | Power::Resetting),
@@ -112,12 +115,17 @@ impl Policy {
 
     /// One owner's pages.
     pub fn holdings(&self, owner: OwnerId) -> Holdings {
-        Holdings { resident: self.0.table.sum_of(owner, Sum::Charged), host: self.0.table.sum_of(owner, Sum::Host) }
+        let [resident, copied, spilled] =
+            [Sum::Charged, Sum::Copied, Sum::Spilled].map(|sum| self.0.table.sum_of(owner, sum));
+        Holdings { resident, copied, spilled }
     }
 
-    /// Each of an owner's buffers, with its kind and size.
+    /// Each of an owner's buffers, with its kind and size. Of a cache, only the pages with contents count.
     pub fn buffers_of(&self, owner: OwnerId) -> impl Iterator<Item = (BufferId, Kind, u64)> {
-        self.0.table.buffers_of(owner).map(|(id, buffer)| (id, buffer.kind, buffer.size))
+        self.0.table.buffers_of(owner).map(|(id, buffer)| {
+            let used = buffer.pages.iter().filter(|page| !buffer.is_blank(page)).map(|page| page.size);
+            (id, buffer.kind, if buffer.kind == Kind::Cache { used.sum() } else { buffer.size })
+        })
     }
 
     /// What a buffer holds.
@@ -128,6 +136,11 @@ impl Policy {
     /// A buffer's owner.
     pub fn owner_of(&self, buffer: BufferId) -> Option<OwnerId> {
         self.0.table.buffer(buffer).map(|buffer| buffer.owner)
+    }
+
+    /// Whether no page is moving.
+    pub fn is_still(&self) -> bool {
+        self.0.is_still()
     }
 
     /// What has been moved for `user` since this was last called.

@@ -9,7 +9,9 @@ use crate::leases::{Lease, LeaseId, Purpose, check_alone};
 use crate::page::{Kind, OwnerId, PageId};
 use crate::refusal::Refusal;
 use crate::seats::Asker;
+use crate::spill::Spilling;
 use crate::state::State;
+use crate::sums::Sum;
 use crate::{Time, jobs};
 
 /// An owner's first calls load most of the device code that it will ever need.
@@ -125,18 +127,32 @@ impl Policy {
         }
     }
 
+    /// Starts copying out the weights that the first switches to and from `user` would otherwise read from their files.
+    pub fn save_ahead(&mut self, user: OwnerId) {
+        let pages = jobs::future_victims(&self.0, user);
+        self.0.chores.begin(None, Job::Move { is_snapshot: true, pages, sequel: Sequel::Nothing });
+    }
+
     /// Call after allocating. Fails unless all that `user` keeps during a call fits, and starts fetching it.
     pub fn claim_room(&mut self, user: OwnerId) -> Result<(), Refusal> {
         let State { table, room, seats, fetches, .. } = &mut self.0;
         let lasting = table.in_order_of_use(user, |buffer, _| !matches!(buffer.kind, Kind::Compute | Kind::Pool));
         check_alone(table, user, &lasting, room.most())?;
+        if table.spilling(user) == Spilling::BeyondBudget
+            && table.family_sum(user, Sum::Spilling) == 0
+            && table.family_sum(user, Sum::All) > room.comfortable()
+        {
+            table.set_spilling(user, Spilling::BeyondHeadroom);
+        }
         fetches.start(table, user, |other| seats.is_seated(other));
         Ok(())
     }
 
     fn stop_idle_release(&mut self) {
         if !self.0.chores.is_empty() {
-            self.0.chores.finish(Ok(()), |_, chore| chore.caller.is_none() && !matches!(chore.job, Job::Reset));
+            self.0.chores.finish(Ok(()), |_, chore| {
+                chore.caller.is_none() && matches!(chore.job, Job::Move { sequel: Sequel::Reset, .. })
+            });
             self.0.chores.forget_unattended();
         }
     }

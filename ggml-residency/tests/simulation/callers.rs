@@ -22,6 +22,10 @@ pub enum Step {
     Announce,
     TakeLibrary,
     Write,
+    /// Makes the file hold what the weights do.
+    Back,
+    /// Changes how much of the cache is used.
+    Resize,
     Pin,
     EndLeases,
     EndCall,

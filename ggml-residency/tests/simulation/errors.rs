@@ -36,7 +36,10 @@ impl World {
         let size = self.buffers.bytes(|buffer, _| caller.model.is_some_and(|model| model.includes(buffer.owner)));
         let (name, is_true) = match refusal {
             Refusal::OverBudget { needed, available } => {
-                let is_too_large = size > caller.excuses.least_room.min(self.room_for(index));
+                let must_fit =
+                    matches!(wait, Wait::Lease(_, Purpose::Restore)) || caller.model.is_none_or(|model| !model.spills);
+                let is_too_large = (must_fit || self.is_short_of_ram() || host)
+                    && size > caller.excuses.least_room.min(self.room_for(index));
                 (
                     "OverBudget",
                     needed > available && (is_too_large || matches!(wait, Wait::Chore(_, Chore::SetBudget(_)))),
@@ -45,10 +48,11 @@ impl World {
             Refusal::DeviceFull => ("DeviceFull", device),
             Refusal::HostFull { .. } => {
                 let is_chore = matches!(wait, Wait::Chore(..)) && self.card.host_failures > 0;
-                ("HostFull", host || is_chore || self.settings.host_budget.is_some())
+                ("HostFull", host || is_chore || self.is_short_of_ram())
             }
             Refusal::Busy => ("Busy", matches!(wait, Wait::Lease(_, Purpose::Copy))),
             Refusal::Cancelled => ("Cancelled", caller.excuses.was_cancelled),
+            Refusal::Source => ("Source", self.buffers.0.values().any(|buffer| buffer.has_file_changed)),
             Refusal::Driver => ("Driver", driver),
             Refusal::InUse | Refusal::InsideCall | Refusal::Unavailable => ("other", false),
         };

@@ -10,6 +10,7 @@ pub struct Faults {
     pub driver_failure: u8,
     pub cancellation: u8,
     pub other_program: u8,
+    pub changed_file: u8,
 }
 
 impl Faults {
@@ -22,6 +23,7 @@ impl Faults {
             driver_failure: sometimes(12, 10),
             cancellation: sometimes(4, 5),
             other_program: sometimes(3, 10),
+            changed_file: sometimes(10, 5),
         }
     }
 }

@@ -48,8 +48,23 @@ fn every_schedule_keeps_the_invariants() {
     assert!(!has_failed.into_inner());
 
     println!("{} schedules: {tally:#?}", seeds.end - seeds.start);
-    let rare_cases =
-        ["OverBudget", "GaveWay", "DeviceFull", "HostFull", "Busy", "Cancelled", "Driver", "discard", "reset"];
+    let rare_cases = [
+        "OverBudget",
+        "GaveWay",
+        "DeviceFull",
+        "HostFull",
+        "Busy",
+        "Cancelled",
+        "Driver",
+        "Source",
+        "discard",
+        "reset",
+        "spill",
+        "drop",
+        "free a copy",
+        "stock",
+        "forget",
+    ];
     for what in rare_cases.into_iter().filter(|_| seeds.end - seeds.start >= 10_000) {
         assert!(tally.contains_key(what), "no schedule met {what}");
     }

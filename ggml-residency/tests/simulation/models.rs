@@ -13,6 +13,9 @@ pub struct Page {
     pub is_dirty: bool,
     pub saved: Option<u32>,
     pub has_host: bool,
+    pub is_spilled: bool,
+    /// The version in its file, until it is written.
+    pub backed: Option<u32>,
     /// What its owner last wrote, while that matters.
     pub expected: Option<u32>,
     /// The running graphs that have touched it.
@@ -21,11 +24,20 @@ pub struct Page {
 
 impl Page {
     pub fn contents(&self) -> Contents {
-        Contents { is_dirty: self.is_dirty, is_saved: self.saved.is_some(), has_host: self.has_host }
+        Contents {
+            is_dirty: self.is_dirty,
+            is_saved: self.saved.is_some(),
+            has_host: self.has_host,
+            is_backed: self.backed.is_some(),
+        }
     }
 
     pub fn version(&self) -> u32 {
-        if self.is_mapped { self.on_device } else { self.saved.unwrap_or(0) }
+        if self.is_mapped { self.on_device } else { self.saved.or(self.backed).unwrap_or(0) }
+    }
+
+    pub fn device_bytes(&self) -> u64 {
+        if self.is_mapped && !self.is_spilled { self.size } else { 0 }
     }
 }
 
@@ -34,6 +46,7 @@ pub struct Buffer {
     pub owner: OwnerId,
     pub kind: Kind,
     pub pages: Vec<Page>,
+    pub has_file_changed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +77,9 @@ pub struct Model {
     /// Each graph of a call uses another part of the weights, as an encoder and a decoder do.
     pub has_stages: bool,
     pub is_pinned: bool,
+    pub spills: bool,
+    /// How many pages of its cache are in use.
+    pub reach: usize,
 }
 
 impl Model {

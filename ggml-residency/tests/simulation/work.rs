@@ -27,7 +27,7 @@ impl World {
         let in_call = |steps: &[Step]| [&[Step::BeginCall], steps, &[Step::EndLeases, Step::EndCall]].concat();
         let after_survey = |chore| vec![Step::Chore(Chore::Survey), Step::Chore(chore)];
         let Some(model) = model else {
-            let load = in_call(&[Step::Lease(Purpose::Turn), Step::Lease(Purpose::Copy), Step::Write]);
+            let load = in_call(&[Step::Lease(Purpose::Turn), Step::Lease(Purpose::Copy), Step::Write, Step::Back]);
             self.callers[index].steps = [&[Step::Create], &load[..]].concat().into();
             return;
         };
@@ -41,8 +41,10 @@ impl World {
             9 => after_survey(if self.random.bool() {
                 Chore::ClearFor(model.owner)
             } else {
-                Chore::SaveAhead(model.owner)
+                Chore::FreeHost(self.random.u64(..9))
             }),
+            15 => return self.policy.save_ahead(model.owner),
+            16..=18 => in_call(&[Step::Resize]),
             10..=11 => vec![Step::Remove],
             12 => return self.policy.prefetch(self.now, identity(index), model.owner),
             13 => {
@@ -81,7 +83,7 @@ impl World {
             .collect();
         let sizes = pages.iter().map(|page| page.size);
         let id = self.policy.add_buffer(owner, kind, sizes.clone().sum(), sizes);
-        self.buffers.0.insert(id, Buffer { owner, kind, pages });
+        self.buffers.0.insert(id, Buffer { owner, kind, pages, has_file_changed: false });
         id
     }
 
@@ -130,7 +132,8 @@ impl World {
                     pages.drain(if graph == 0 { half..pages.len() } else { 0..half });
                 }
                 pages.extend(model.parent.into_iter().flat_map(|parent| weights(self, parent).into_iter().take(1)));
-                pages.extend(self.buffers.pages_of(model.owner, |kind| kind != Kind::Weights));
+                pages.extend(self.buffers.pages_of(model.owner, |kind| !matches!(kind, Kind::Weights | Kind::Cache)));
+                pages.extend(self.buffers.pages_of(model.owner, |kind| kind == Kind::Cache).take(model.reach));
                 self.callers[index].pages.clone_from(&pages);
                 self.count("graph");
                 return Some(Wait::Pages(self.begin_lease(index, Purpose::Graph, pages), 0));
@@ -143,8 +146,28 @@ impl World {
             }
             Step::Write => {
                 let pages = weights(self, model.owner);
-                if self.policy.check_host_write(&pages).is_ok() {
+                let cost = self.policy.host_write_cost(&pages);
+                if self.policy.summary().host + cost <= self.settings.host_budget.most {
+                    self.has_written_to_host |= cost > 0;
                     pages.into_iter().for_each(|id| self.write(id));
+                }
+            }
+            Step::Back if !self.settings.is_unified && self.random.u8(..4) > 0 => {
+                for id in weights(self, model.owner) {
+                    let page = self.buffers.page(id)?;
+                    page.backed = Some(page.version());
+                    self.policy.set_contents(id, page.contents());
+                }
+            }
+            Step::Resize => {
+                let reach = self.random.usize(..8);
+                self.callers[index].model = Some(Model { reach, ..model });
+                for id in self.buffers.pages_of(model.owner, |kind| kind == Kind::Cache).skip(reach).collect::<Vec<_>>()
+                {
+                    let page = self.buffers.page(id)?;
+                    (page.is_dirty, page.saved, page.has_host, page.expected) = (false, None, false, None);
+                    self.policy.set_contents(id, page.contents());
+                    self.count("forget");
                 }
             }
             Step::Pin => {
@@ -183,8 +206,13 @@ impl World {
         self.add_buffer(owner, Kind::Weights, if index == 0 { 9 } else { 3 });
         let other = [Kind::State, Kind::CallState, Kind::Compute][self.random.usize(..3)];
         self.add_buffer(owner, other, 2);
-        self.callers[index].model =
-            Some(Model { owner, parent, has_stages: self.random.u8(..3) == 0, is_pinned: false });
+        let spills = !self.settings.is_unified && self.random.u8(..3) == 0;
+        if spills {
+            self.add_buffer(owner, Kind::Cache, 7);
+            self.policy.allow_spilling(owner);
+        }
+        let (has_stages, reach) = (self.random.u8(..3) == 0, self.random.usize(..8));
+        self.callers[index].model = Some(Model { owner, parent, has_stages, is_pinned: false, spills, reach });
     }
 
     fn begin_chore(&mut self, index: usize, chore: Chore) -> Wait {
@@ -200,7 +228,7 @@ impl World {
     fn free(&mut self, id: BufferId) {
         for page in self.buffers.0.remove(id).expect("it is freed once").pages {
             assert!(!page.is_moving, "a page was freed during its move");
-            self.card.pages -= if page.is_mapped { page.size } else { 0 };
+            self.card.pages -= page.device_bytes();
         }
         self.policy.remove_buffer(id);
     }
@@ -231,7 +259,7 @@ impl World {
     fn write(&mut self, id: PageId) {
         self.versions += 1;
         let page = self.buffers.page(id).expect("a caller writes its own pages");
-        page.expected = Some(self.versions);
+        (page.expected, page.backed) = (Some(self.versions), None);
         if page.is_mapped {
             (page.on_device, page.is_dirty) = (self.versions, true);
         } else {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ggml_residency::{Action, Allowances, Budget, Kind, OwnerId, Policy, Priority, Settings, Time};
+use ggml_residency::{Action, Allowances, Budget, HostBudget, Kind, OwnerId, Policy, Priority, Settings, Time};
 
 use crate::callers::Caller;
 use crate::card::Card;
 use crate::faults::Faults;
-use crate::models::Buffers;
+use crate::models::{Buffers, Page};
 
 pub const CONTEXT: u64 = 10;
 pub const HEADROOM: u64 = 8;
@@ -46,6 +46,8 @@ pub struct World {
     pub busy_until: Time,
     pub is_calm: bool,
     pub versions: u32,
+    /// Writes find their room first, but take it only later.
+    pub has_written_to_host: bool,
     running: Vec<(Time, Action)>,
     events: Vec<&'static str>,
     is_traced: bool,
@@ -62,7 +64,11 @@ impl World {
             } else {
                 Budget::Fixed(CONTEXT + room)
             },
-            host_budget: (random.u8(..12) == 0).then(|| random.u64(..40)),
+            host_budget: HostBudget {
+                most: if random.u8(..12) == 0 { random.u64(..40) } else { u64::MAX },
+                spare: random.u64(..40),
+                left_free: 0,
+            },
             allowances: Allowances { context: CONTEXT + random.u64(..3), first_use: 0, margin: 0 },
             time_slice: Duration::from_millis([0, 2, 10, 40][random.usize(..4)]),
             release_after: (random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(..30))),
@@ -70,6 +76,7 @@ impl World {
             is_unified: random.u8(..25) == 0,
             freeing_waits: random.u8(..4) == 0,
             movers: random.usize(1..=3),
+            readers: random.usize(3..=5),
         };
         let (mut policy, latest) = (Policy::new(settings), if is_shared { capacity } else { CONTEXT + room });
         let is_long = random.u8(..100) == 0;
@@ -85,6 +92,7 @@ impl World {
             busy_until: Time::ZERO,
             is_calm: false,
             versions: 0,
+            has_written_to_host: false,
             running: Vec::new(),
             events: Vec::new(),
             is_traced,
@@ -103,6 +111,10 @@ impl World {
 
     pub fn chance(&mut self, percent: u8) -> bool {
         percent > 0 && self.random.u8(..100) < percent
+    }
+
+    pub fn is_short_of_ram(&self) -> bool {
+        self.settings.host_budget.most < u64::MAX
     }
 
     pub fn count(&mut self, what: &'static str) {
@@ -130,24 +142,34 @@ impl World {
         self.callers.iter_mut().for_each(Caller::prove_progress);
         self.run_until(|world| world.callers.iter().all(Caller::is_done));
         self.check_sharing();
+        self.check_upkeep();
 
         self.callers.iter_mut().for_each(Caller::clean_up);
         self.run_until(|world| world.callers.iter().all(Caller::is_done));
         self.callers[0].release();
         self.run_until(|world| world.callers[0].is_done() && world.running.is_empty());
         let summary = self.policy.summary();
-        assert!(
-            self.settings.host_budget.is_some() || self.settings.is_unified || self.card.pages == 0,
-            "a lease leaked"
-        );
+        assert!(self.is_short_of_ram() || self.settings.is_unified || self.card.pages == 0, "a lease leaked");
         assert_eq!(summary.has_context, self.card.is_awake);
         assert_eq!(self.policy.holdings(self.shared).resident, self.card.pages, "the books are wrong");
         self.events.into_iter().for_each(|what| *tally.entry(what).or_default() += 1);
     }
 
+    /// Left alone, caches give back what they do not use, and spare copies keep to their budget.
+    fn check_upkeep(&mut self) {
+        let is_tidy = |world: &Self| {
+            let is_blank = |page: &Page| !page.is_dirty && page.saved.is_none() && page.device_bytes() > 0;
+            let spare =
+                world.buffers.bytes(|buffer, page| page.has_host && page.backed.is_some() && !buffer.has_file_changed);
+            world.buffers.bytes(|buffer, page| buffer.kind == Kind::Cache && is_blank(page)) == 0
+                && (spare <= world.settings.host_budget.spare || !world.card.is_awake)
+        };
+        self.run_until(is_tidy);
+    }
+
     /// When another program grows, idle pages make way for it.
     fn check_sharing(&mut self) {
-        if self.budget.is_shared && self.settings.host_budget.is_none() && !self.settings.is_unified {
+        if self.budget.is_shared && !self.is_short_of_ram() && !self.settings.is_unified {
             self.card.others = self.card.free();
             // A model that needs the headroom keeps it for a while, unless the other program is seen to grow.
             let until = self.now
@@ -163,7 +185,7 @@ impl World {
                     .flat_map(|caller| caller.model)
                     .any(|model| model.is_pinned && model.includes(owner))
             };
-            let idle = self.buffers.bytes(|buffer, page| page.is_mapped && !pinned(buffer.owner));
+            let idle = self.buffers.bytes(|buffer, page| page.device_bytes() > 0 && !pinned(buffer.owner));
             assert!(idle == 0 || self.card.free() >= HEADROOM, "idle pages crowded another program");
             self.card.others = 0;
         }

@@ -53,7 +53,7 @@ pub struct Chat {
 }
 
 impl Llama {
-    /// Starts a conversation in a context of its own.
+    /// Starts a conversation. Those with the same context options share their cache, and are batched when they run at once.
     pub fn chat(&self, options: ChatOptions) -> Result<Chat> {
         let ChatOptions { context, system, sampling, max_tokens, template, reasoning } = options;
         let reasoning = if reasoning { Reasoning::Default } else { Reasoning::Off };
@@ -172,5 +172,13 @@ impl Chat {
 impl HasOwner for Chat {
     fn owner(&self) -> &Owner {
         self.responder.owner()
+    }
+
+    fn own_canceller(&self) -> &crate::Canceller {
+        self.responder.own_canceller()
+    }
+
+    fn set_own_priority(&self, priority: Option<crate::Priority>) {
+        self.responder.set_own_priority(priority);
     }
 }

@@ -26,6 +26,8 @@ pub(super) struct Prompter {
 
 pub(super) struct Prompt {
     pub tokens: Vec<Token>,
+    /// How many of them the next turn's prompt is likely to begin with.
+    pub settled: usize,
     layout: Layout,
     parser: Parser,
     request: Value,
@@ -134,7 +136,11 @@ impl Prompter {
         if tokens.is_empty() {
             return Err(unusable("it gave an empty prompt"));
         }
-        Ok(Prompt { tokens, layout, parser, request, work, opening })
+        // Templates rewrite what follows the last message's text, such as the opening of the reasoning.
+        let after_input = layout.parts.iter().rposition(|part| part.is_input).map_or(0, |last| last + 1);
+        let settled =
+            tokens.len().saturating_sub(self.marks.tokenize(&self.model, &layout.parts[after_input..])?.len().max(1));
+        Ok(Prompt { tokens, settled, layout, parser, request, work, opening })
     }
 
     /// The prompt shows the tools as they were given. The grammar needs them in another form, and so a second run.

@@ -72,12 +72,13 @@ impl<'a> Reply<'a> {
     pub(super) fn begin(
         context: &'a mut Context,
         prompt: &[Token],
+        settled: usize,
         generation: Generation,
         max_tokens: Option<usize>,
         progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Self> {
-        let (cancellations, evaluated_before) = (context.owner().canceller().count(), context.evaluated());
-        context.read(prompt, progress)?;
+        let (cancellations, evaluated_before) = (context.own_canceller().count(), context.evaluated());
+        context.read(prompt, settled, progress)?;
         let info = ReplyInfo {
             stop: Stop::Cancelled,
             prompt_tokens: prompt.len(),
@@ -108,6 +109,7 @@ impl<'a> Reply<'a> {
             Ok(Some(stop)) => self.info.stop = stop,
             Err(error) => (self.info.stop, self.failure) = (Stop::Failed, Some(error)),
         }
+        self.context.rest();
         self.info.reasoning = self.message().reasoning.trim().to_owned();
         Some(self.failure.take_if(|_| events.is_empty()).map_or(Ok(events), Err))
     }
@@ -142,7 +144,7 @@ impl<'a> Reply<'a> {
     }
 
     fn generate(&mut self, events: &mut Vec<Event>) -> Result<Option<Stop>> {
-        if self.context.owner().canceller().count() != self.cancellations {
+        if self.context.own_canceller().count() != self.cancellations {
             return Err(Error::Cancelled);
         }
         if self.max_tokens.is_some_and(|most| self.info.tokens >= most) {
@@ -175,6 +177,7 @@ impl Iterator for Reply<'_> {
 
 impl Drop for Reply<'_> {
     fn drop(&mut self) {
+        self.context.rest();
         if let Some(history) = self.history.take() {
             let message = self.generation.message();
             history

@@ -19,8 +19,8 @@ pub struct ResponderOptions {
     pub template: Option<String>,
 }
 
-/// Replies to any list of messages. It keeps none of them, but reuses its cache up to the first difference from the
-/// previous prompt and reply. [`Chat`](super::Chat) adds a history.
+/// Replies to any list of messages. It keeps none of them, but reuses the longest beginning that any earlier prompt
+/// and reply share with them. [`Chat`](super::Chat) adds a history.
 #[derive(Debug)]
 pub struct Responder {
     pub(super) context: Context,
@@ -28,11 +28,11 @@ pub struct Responder {
 }
 
 impl Llama {
-    /// Creates a responder with a context of its own.
+    /// Creates a responder. Those with the same context options share their cache, with each other and with chats.
     pub fn responder(&self, options: ResponderOptions) -> Result<Responder> {
         Ok(Responder {
             prompter: Prompter::new(self, options.template.as_deref())?,
-            context: self.context(options.context)?,
+            context: self.shared_context(options.context)?,
         })
     }
 }
@@ -80,10 +80,10 @@ impl Responder {
         seed_offset: u32,
         progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Reply<'_>> {
-        let tokens = prompt.tokens.clone();
+        let (tokens, settled) = (prompt.tokens.clone(), prompt.settled);
         self.check_size(&tokens)?;
         let generation = Generation::new(self.context.model(), &self.prompter, prompt, options, schemas, seed_offset)?;
-        Reply::begin(&mut self.context, &tokens, generation, options.max_tokens, progress)
+        Reply::begin(&mut self.context, &tokens, settled, generation, options.max_tokens, progress)
     }
 
     pub(super) fn check_size(&self, tokens: &[Token]) -> Result<()> {
@@ -95,5 +95,13 @@ impl Responder {
 impl HasOwner for Responder {
     fn owner(&self) -> &Owner {
         self.context.owner()
+    }
+
+    fn own_canceller(&self) -> &crate::Canceller {
+        self.context.own_canceller()
+    }
+
+    fn set_own_priority(&self, priority: Option<crate::Priority>) {
+        self.context.set_own_priority(priority);
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::{Chat, History, Message};
+use crate::llama::Saved;
 use crate::{Error, Result, Token};
 
 const MAGIC: &[u8; 8] = b"ggmlchat";
@@ -25,6 +26,9 @@ struct Header {
     dropped: usize,
     /// Those in the cache.
     tokens: Vec<Token>,
+    /// The length of the sequence at the latest checkpoint, and the bytes that this takes at the end of the state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checkpoint: Option<(usize, usize)>,
 }
 
 /// What [`Chat::resume`] got back.
@@ -53,12 +57,24 @@ impl Chat {
         let path = path.as_ref();
         let model = self.context().model().path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let fingerprint = self.fingerprint();
-        let (tokens, state) = self.responder.context.save()?;
+        let (tokens, Saved { state, checkpoint }) = self.responder.context.save()?;
         let History { messages, dropped, .. } = &self.history;
-        let header =
-            Header { model, fingerprint, messages: messages.clone(), dropped: *dropped, tokens: tokens.to_vec() };
+        let header = Header {
+            model,
+            fingerprint,
+            messages: messages.clone(),
+            dropped: *dropped,
+            tokens: tokens.to_vec(),
+            checkpoint: checkpoint.as_ref().map(|(length, state)| (*length, state.len())),
+        };
         let target = target_of(path).map_err(Error::io(path))?;
-        let checksum = write(&target, &header, &state, self.files.0.get(&target)).map_err(Error::io(path))?;
+        let checksum = write(
+            &target,
+            &header,
+            [&state, checkpoint.as_ref().map_or(&[], |(_, state)| state)],
+            self.files.0.get(&target),
+        )
+        .map_err(Error::io(path))?;
         self.files.0.insert(target, checksum);
         Ok(())
     }
@@ -76,7 +92,10 @@ impl Chat {
         let context = &mut self.responder.context;
         context.truncate(0);
         if is_compatible {
-            context.load(header.tokens, state);
+            let (state, rest) =
+                state.split_at(state.len().saturating_sub(header.checkpoint.map_or(0, |(_, bytes)| bytes)));
+            context
+                .load(header.tokens, Saved { state, checkpoint: header.checkpoint.map(|(length, _)| (length, rest)) });
         }
         let is_cached = context.tokens().len() == saved_tokens;
         self.replace(header.messages, if is_cached { header.dropped } else { 0 });
@@ -97,12 +116,12 @@ fn target_of(path: &Path) -> io::Result<PathBuf> {
     })
 }
 
-fn write(path: &Path, header: &Header, state: &[u8], known: Option<&Checksum>) -> io::Result<Checksum> {
+fn write(path: &Path, header: &Header, state: [&[u8]; 2], known: Option<&Checksum>) -> io::Result<Checksum> {
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     let header = serde_json::to_vec(header)?;
 
     let (mut file, mut hash) = (tempfile::Builder::new().prefix(".session-").tempfile_in(folder)?, Xxh3::new());
-    for part in [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u64).to_le_bytes(), &header, state] {
+    for part in [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u64).to_le_bytes(), &header, state[0], state[1]] {
         hash.update(part);
         file.write_all(part)?;
     }

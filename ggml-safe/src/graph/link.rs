@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ggml_sys as sys;
 
 use super::Network;
-use crate::upload::Staging;
+use crate::staging::Staging;
 use crate::{DType, Gpu, MIB, Resident, Result};
 
 const SIZE: usize = 64 * MIB as usize;

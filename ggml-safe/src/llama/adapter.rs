@@ -54,6 +54,10 @@ impl Adapter {
         self.0.fingerprint
     }
 
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The caller keeps the adapters for as long as the cache.
     pub(super) fn apply(adapters: &[(Self, f32)], model: &Llama, cache: &Cache) -> Result<()> {
         if adapters

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
-use super::cache::{Cache, SEQUENCE};
+use super::cache::{Cache, Run};
 use super::{ContextOptions, Llama, Token};
 use crate::owner::{Owned, Owner};
 use crate::resident::sealed::HasOwner;
@@ -27,8 +27,11 @@ impl Llama {
     /// Creates an embedder for texts of up to `size` tokens.
     pub fn embedder(&self, size: u32) -> Result<Embedder> {
         let options = ContextOptions { size: Some(size), ..ContextOptions::default() };
-        let params =
-            sys::llama_context_params { embeddings: true, n_outputs_max: 0, ..options.params(self.trained_context())? };
+        let params = sys::llama_context_params {
+            embeddings: true,
+            n_outputs_max: 0,
+            ..options.params(self.trained_context(), false)?
+        };
         // SAFETY: the model is alive.
         if unsafe { sys::llama_model_has_encoder(self.as_ptr()) && sys::llama_model_has_decoder(self.as_ptr()) } {
             return Err(Error::invalid_file(self.path(), "encoder-decoder models are not supported"));
@@ -82,10 +85,13 @@ impl Embedder {
                 )
             };
             let mut whole = vec![0.0; width as usize];
-            for part in tokens.chunks(batch as usize) {
-                cache.decode(turn, part, 0)?;
+            for (index, part) in tokens.chunks(batch as usize).enumerate() {
+                cache.decode(
+                    turn,
+                    &[Run { sequence: 0, position: index * batch as usize, tokens: part, outputs: part.len() }],
+                )?;
                 // SAFETY: the decode has finished.
-                let pooled = NonNull::new(unsafe { sys::llama_get_embeddings_seq(cache.raw.as_ptr(), SEQUENCE) });
+                let pooled = NonNull::new(unsafe { sys::llama_get_embeddings_seq(cache.raw.as_ptr(), 0) });
                 // SAFETY: a pooled embedding has the model's output width.
                 let pooled = unsafe {
                     std::slice::from_raw_parts(pooled.ok_or_else(native::engine_error)?.as_ptr(), whole.len())

@@ -1,18 +1,14 @@
-//! What a model would take, and the settings with which it fits.
+//! The settings with which a model fits.
 
-use std::ffi::c_char;
 use std::path::Path;
 
-use ggml_sys as sys;
-
-use super::cache::Cache;
-use super::model::{RawModel, model_params};
+use super::estimate::{dry_run, estimate, grows};
+use super::growth::{FIRST_TOKENS, Growth};
 use super::options::{DEFAULT_BATCH, DEFAULT_SIZE};
 use super::{ContextOptions, Llama, LlamaOptions};
 use crate::owner::{Owner, name_for};
 use crate::residency::Name;
-use crate::resident::sealed::HasOwner;
-use crate::{Error, Estimate, Gpu, ModelFacts, Result, Usage, host, native};
+use crate::{Error, Estimate, Gpu, ModelFacts, Result, host};
 
 /// Context and batch sizes to try, best first.
 const SHAPES: [(u32, u32); 7] = [
@@ -41,6 +37,9 @@ pub struct Plan {
     pub estimate: Estimate,
     /// The model that it is for.
     pub facts: ModelFacts,
+    /// For a cache that grows, how many tokens fit on the GPU. A longer conversation goes on more slowly.
+    /// `None` if the cache takes all of its memory from the start.
+    pub full_speed_tokens: Option<u32>,
 }
 
 impl Plan {
@@ -58,26 +57,27 @@ impl Plan {
     pub fn batch(&self) -> u32 {
         self.context.batch.unwrap_or_default()
     }
+
+    fn let_grow(&mut self, gpu: &Gpu, path: &Path, size: Option<u32>, available: u64) -> Result<()> {
+        self.context.size = size;
+        self.estimate = estimate(gpu, path, &self.facts, &self.model, &self.context)?;
+        let (most, per_token) =
+            (self.context.params(self.facts.trained_context, true)?.n_ctx, self.estimate.per_thousand_tokens / 1000);
+        let growth = Growth {
+            available,
+            fixed: self.estimate.device.total().saturating_sub(per_token * u64::from(FIRST_TOKENS)),
+            per_token,
+        };
+        self.context.size = Some(size.unwrap_or_else(|| growth.default_size(gpu, most)));
+        if self.context_size() < most {
+            self.estimate = estimate(gpu, path, &self.facts, &self.model, &self.context)?;
+        }
+        self.full_speed_tokens = Some(growth.tokens_on_device().min(self.context_size()));
+        Ok(())
+    }
 }
 
 impl Llama {
-    /// What a model with one context would take. This reads no weights and puts nothing on the GPU.
-    pub fn estimate(
-        gpu: &Gpu,
-        path: impl AsRef<Path>,
-        model: &LlamaOptions,
-        context: &ContextOptions,
-    ) -> Result<Estimate> {
-        dry_run(gpu, path.as_ref(), &ModelFacts::read(&path)?, model, context)
-    }
-
-    /// What one more context of this model would take. It reads the model's header again.
-    pub fn estimate_context(&self, context: &ContextOptions) -> Result<Estimate> {
-        let mut estimate = Self::estimate(self.owner().gpu(), self.path(), self.options(), context)?;
-        (estimate.device.weights, estimate.host.weights) = (0, 0);
-        Ok(estimate)
-    }
-
     /// Chooses the GPU layers, context size and batch size that are `None`, so that the model with
     /// one context fits the whole budget: other models are evicted while it runs.
     ///
@@ -93,7 +93,7 @@ impl Llama {
         let is_best = |plan: &Plan| {
             let has_layers = plan.gpu_layers() == model.gpu_layers.unwrap_or(u32::MAX).min(plan.facts.layers());
             let has_size =
-                context.size.is_some() || plan.context_size() == DEFAULT_SIZE.min(plan.facts.trained_context);
+                context.size.is_some() || plan.context_size() >= DEFAULT_SIZE.min(plan.facts.trained_context);
             has_layers && has_size && (context.batch.is_some() || plan.batch() >= DEFAULT_BATCH)
         };
         let is_short =
@@ -116,14 +116,18 @@ impl Llama {
         let available = Owner::new(gpu, Name::exact(&name_for(path))).available(takes_headroom);
         let plan = |layers: u32, (size, batch): (u32, u32)| -> Result<Plan> {
             let model = LlamaOptions { gpu_layers: Some(if available.is_some() { layers } else { 0 }) };
+            // A cache that grows needs room only for its first tokens, whatever its size.
+            let size = match context.size {
+                Some(given) if !grows(gpu, facts, &model, context) => given,
+                given => size.min(given.unwrap_or(facts.trained_context)),
+            };
             let context = ContextOptions { size: Some(size), batch: Some(batch), ..context.clone() };
-            Ok(Plan { estimate: dry_run(gpu, path, facts, &model, &context)?, model, context, facts: facts.clone() })
+            let estimate = dry_run(gpu, path, facts, &model, &context)?;
+            Ok(Plan { estimate, model, context, facts: facts.clone(), full_speed_tokens: None })
         };
         let fits = |plan: &Plan| plan.estimate.device.total() <= available.unwrap_or(u64::MAX);
         let shapes = |count| {
-            let chosen = SHAPES[..count].iter().map(|&(size, batch)| {
-                (context.size.unwrap_or(size.min(facts.trained_context)), context.batch.unwrap_or(batch))
-            });
+            let chosen = SHAPES[..count].iter().map(|&(size, batch)| (size, context.batch.unwrap_or(batch)));
             let mut shapes: Vec<_> = chosen.collect();
             shapes.dedup();
             shapes
@@ -164,49 +168,10 @@ impl Llama {
             let larger = LARGER_BATCHES.into_iter().filter(|&batch| batch <= size).map(|batch| (size, batch));
             best = first_fitting(layers, larger.collect())?.unwrap_or(best);
         }
+        if let Some(available) = available.filter(|_| grows(gpu, facts, &best.model, context)) {
+            best.let_grow(gpu, path, context.size, available)?;
+        }
         let shares_ram = if gpu.info().unified { best.estimate.device.total() } else { 0 };
         host::check_room(best.estimate.host.total() + shares_ram).map(|()| best)
     }
-}
-
-fn dry_run(
-    gpu: &Gpu,
-    path: &Path,
-    facts: &ModelFacts,
-    model: &LlamaOptions,
-    context: &ContextOptions,
-) -> Result<Estimate> {
-    let context = context.params(facts.trained_context)?;
-    // Building the tokenizer would take most of the time, and only its size matters.
-    let mut overrides =
-        [setting("tokenizer.ggml.model"), setting(&format!("{}.vocab_size", facts.architecture)), setting("")];
-    (overrides[0].tag, overrides[0].__bindgen_anon_1.val_str) = (sys::LLAMA_KV_OVERRIDE_TYPE_STR, c_text("none"));
-    overrides[1].__bindgen_anon_1.val_i64 = facts.vocabulary as i64;
-    let params = sys::llama_model_params { no_alloc: true, kv_overrides: overrides.as_ptr(), ..model_params(model) };
-
-    Owner::new(gpu, Name::exact(&name_for(path))).dry_run(|turn| {
-        let model = RawModel::open(gpu, turn, path, params)?;
-        // SAFETY: the cache is dropped before the model.
-        let cache = unsafe { Cache::new(model.0.as_ptr(), turn, context) }?;
-        let usage = |host| {
-            // SAFETY: the context is alive.
-            let usage = native::call(|| unsafe { sys::try_llama_get_memory_usage(cache.raw.as_ptr(), host) })?;
-            Ok(Usage {
-                weights: usage.weights as u64,
-                state: usage.state as u64,
-                compute: usage.compute as u64,
-                pools: 0,
-            })
-        };
-        Ok(Estimate { device: usage(false)?, host: usage(true)?, growth: 0 })
-    })
-}
-
-fn setting(key: &str) -> sys::llama_model_kv_override {
-    let value = sys::llama_model_kv_override__bindgen_ty_1 { val_str: [0; 128] };
-    sys::llama_model_kv_override { tag: sys::LLAMA_KV_OVERRIDE_TYPE_INT, key: c_text(key), __bindgen_anon_1: value }
-}
-
-fn c_text(text: &str) -> [c_char; 128] {
-    std::array::from_fn(|index| text.as_bytes().get(index).filter(|_| index < 127).map_or(0, |&byte| byte as c_char))
 }

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
 
 use ggml_sys as sys;
 use once_cell::sync::OnceCell;
@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::pieces::Pieces;
+use super::pool::Pool;
 use super::{Context, ContextOptions, Vocabulary, words};
 use crate::owner::{Owned, Owner, Turn, name_for};
 use crate::residency::Name;
@@ -40,6 +41,8 @@ struct Model {
     /// llama.cpp keeps a list of the model's adapters, and does not lock it.
     adapters: Mutex<()>,
     pieces: OnceCell<Arc<Pieces>>,
+    /// Those that chats share.
+    pools: Mutex<Vec<Weak<Pool>>>,
 }
 
 #[derive(Debug)]
@@ -53,7 +56,8 @@ unsafe impl Sync for RawModel {}
 impl Llama {
     /// Loads a GGUF file, or a split one from its first part. Loading is a turn: it evicts what it must.
     ///
-    /// The file is read and not mapped, so changing it afterwards does no harm.
+    /// The file stays open, so it can be replaced or deleted. If it is written to, weights that have left the GPU and
+    /// have no copy in RAM are lost, and calls that need them fail with [`Error::InvalidFile`].
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: LlamaOptions) -> Result<Self> {
         let path = path.as_ref();
         let owner = Owner::new(gpu, Name::distinct(&name_for(path)));
@@ -77,13 +81,33 @@ impl Llama {
             fingerprint,
             adapters: Mutex::new(()),
             pieces: OnceCell::new(),
+            pools: Mutex::default(),
         };
         Ok(Self(Arc::new(model)))
     }
 
     /// Creates a context: one sequence of tokens with its cache.
     pub fn context(&self, options: ContextOptions) -> Result<Context> {
-        Context::new(self, options)
+        Pool::new(self, options, false).map(Context::new)
+    }
+
+    /// One whose cache is shared with all others that have the same options.
+    pub(crate) fn shared_context(&self, options: ContextOptions) -> Result<Context> {
+        let find = |pools: &[Weak<Pool>]| {
+            pools.iter().filter_map(Weak::upgrade).find(|pool| pool.spec.options.is_same(&options))
+        };
+        if let Some(pool) = find(&self.0.pools.lock()) {
+            return Ok(Context::new(pool));
+        }
+        // Without the lock, since it takes a turn and can call the application back.
+        let (made, mut pools) = (Pool::new(self, options.clone(), true)?, self.0.pools.lock());
+        pools.retain(|pool| pool.strong_count() > 0);
+        let pool = find(&pools).unwrap_or_else(|| {
+            pools.push(Arc::downgrade(&made));
+            Arc::clone(&made)
+        });
+        drop(pools);
+        Ok(Context::new(pool))
     }
 
     /// Its tokenizer.
@@ -120,6 +144,12 @@ impl Llama {
         // SAFETY: the model is alive.
         let blocks = unsafe { sys::llama_model_n_layer(self.as_ptr()) }.cast_unsigned();
         self.owner().gpu().device() == Device::Cpu || self.options().gpu_layers.is_some_and(|layers| layers <= blocks)
+    }
+
+    /// Whether its attention chooses among the cached tokens, which takes further caches.
+    pub(super) fn has_indexer(&self) -> bool {
+        let architecture = self.metadata("general.architecture").unwrap_or_default();
+        self.metadata(&format!("{architecture}.{}", crate::facts::INDEXER_KEY)).is_some()
     }
 
     /// Differs between models whose weights or metadata differ.

@@ -8,6 +8,8 @@ use super::Adapter;
 use crate::{Error, Result, host};
 
 pub(super) const DEFAULT_SIZE: u32 = 4096;
+/// Each token that a cache could hold takes about 70 bytes of RAM for llama.cpp's books and ours.
+const LARGEST_DEFAULT_SIZE: u32 = 1 << 18;
 pub(super) const DEFAULT_BATCH: u32 = 512;
 
 /// How the attention cache stores its values.
@@ -26,8 +28,9 @@ pub enum CacheType {
 /// How to create a [`Context`](crate::Context).
 #[derive(Clone, Debug, Default)]
 pub struct ContextOptions {
-    /// The most tokens that it holds, up to what the model was trained for. `None` means 4096,
-    /// or the trained size if that is less.
+    /// The most tokens that it holds, up to what the model was trained for. Where the cache takes memory
+    /// only as it is used, `None` means all of that, up to 262,144 and to what the GPU and half of the RAM hold.
+    /// Elsewhere it means up to 4096.
     pub size: Option<u32>,
     /// The most tokens evaluated at once. A smaller batch takes less memory and reads prompts more
     /// slowly. `None` means 512.
@@ -43,8 +46,18 @@ pub struct ContextOptions {
 }
 
 impl ContextOptions {
-    pub(super) fn params(&self, trained: u32) -> Result<sys::llama_context_params> {
-        let size = self.size.unwrap_or(DEFAULT_SIZE.min(trained));
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let plain = |&Self { size, batch, cache_type, flash_attention, threads, adapters: _ }| {
+            (size, batch, cache_type, flash_attention, threads)
+        };
+        let mut adapters = self.adapters.iter().zip(&other.adapters);
+        plain(self) == plain(other)
+            && self.adapters.len() == other.adapters.len()
+            && adapters.all(|((one, strength), (other, same))| one.is_same(other) && strength == same)
+    }
+
+    pub(super) fn params(&self, trained: u32, grows: bool) -> Result<sys::llama_context_params> {
+        let size = self.size.unwrap_or(trained.min(if grows { LARGEST_DEFAULT_SIZE } else { DEFAULT_SIZE }));
         if !(1..=trained).contains(&size) {
             return Err(Error::InvalidArgument(format!(
                 "a context of {size} tokens is outside the model's range of 1 to {trained}"

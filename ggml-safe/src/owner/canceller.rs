@@ -23,6 +23,12 @@ impl Canceller {
         Self { gpu: gpu.clone(), id, cancellations: Arc::default(), inherited }
     }
 
+    /// For work that shares its owner with others. Its waits end when they next check.
+    #[cfg(feature = "llama")]
+    pub(crate) fn for_a_part_of(model: &Self) -> Self {
+        Self::new(&model.gpu, OwnerId::default(), Some(model))
+    }
+
     /// Makes the calls and replies that have begun fail with [`Error::Cancelled`](crate::Error::Cancelled):
     /// at once if they are waiting for the device, and otherwise before their next graph. For a model
     /// or a network, that includes those of its contexts or graphs. Later calls are not affected.

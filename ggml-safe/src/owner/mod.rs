@@ -155,10 +155,19 @@ impl Owner {
         self.with_books(|books| books.policy.available_to(self.id, takes_headroom))
     }
 
-    /// Call when loading is done, so that the first switch is as quick as the rest.
+    /// Call when loading is done, so that the first switch is as quick as the rest. It does not wait.
     pub(crate) fn prepare_switches(&self) {
-        // Without the RAM, the switch that needs it reports the error.
-        let _ = self.gpu.residency().map(|residency| residency.do_chore(Chore::SaveAhead(self.id)));
+        if let Some(residency) = self.gpu.residency() {
+            residency.tell(|books, _| books.policy.save_ahead(self.id));
+        }
+    }
+
+    /// Lets its graphs go on more slowly where they would not fit, if the device can.
+    #[cfg(feature = "llama")]
+    pub(crate) fn allow_spilling(&self) {
+        if self.gpu.can_spill() {
+            self.with_books(|books| books.policy.allow_spilling(self.id));
+        }
     }
 
     pub(crate) fn prefetch(&self) {

@@ -35,12 +35,6 @@ impl<T> Owned<T> {
     ) -> crate::Result<R> {
         self.owner.take_turn(crate::Priority::Normal, progress, |turn| call(turn, &mut self.value))
     }
-
-    /// See [`Owner::visit`].
-    #[cfg(feature = "llama")]
-    pub fn visit<R>(&mut self, call: impl FnOnce(&Turn<'_>, &mut T) -> R) -> R {
-        self.owner.visit(|turn| call(turn, &mut self.value))
-    }
 }
 
 impl<T> Deref for Owned<T> {

@@ -55,7 +55,7 @@ impl<'a> Turn<'a> {
     /// Call between graphs. Reports the progress, and waits here if the turn has gone to another,
     /// since a wait inside the engine could not be cancelled.
     #[cfg(any(feature = "llama", feature = "whisper"))]
-    pub(crate) fn checkpoint(&self, done: f32) -> Result<()> {
+    pub(crate) fn between_graphs(&self, done: f32) -> Result<()> {
         self.done.set(done);
         if self.report().is_break() { Err(Error::Cancelled) } else { self.wait() }
     }
@@ -72,6 +72,8 @@ impl<'a> Turn<'a> {
                 Err(Error::OverBudget { .. } | Error::OutOfDeviceMemory { .. } | Error::OutOfHostMemory { .. })
                     if gave_way => {}
                 Err(Error::OutOfDeviceMemory { .. }) if may_evict && call.evict_others() => may_evict = false,
+                #[cfg(feature = "llama")]
+                Err(Error::OutOfHostMemory { .. }) if self.gpu.shelf().drop_oldest() => {}
                 result => return result.and_then(|value| writes.map(|()| value)),
             }
         }

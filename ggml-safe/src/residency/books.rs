@@ -1,11 +1,14 @@
 //! Everything behind the lock: the policy, and what its ids stand for.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use ggml_residency::{BufferId, CallId, Kind, LeaseId, OwnerId, PageId, Policy, Priority, Refusal, Time};
 use ggml_sys as sys;
 use slotmap::SecondaryMap;
 
+use super::backing::Backing;
 use super::names::{Name, Names};
 use super::pager::RawBuffer;
 use crate::status::{Footprint, Usage};
@@ -48,7 +51,9 @@ pub struct Books {
     /// The leases that last until a backend is synchronized, by the backend's address.
     backend_leases: Vec<(usize, LeaseId, Option<CallId>)>,
     outsiders_lost_write: Option<Refusal>,
+    backings: SecondaryMap<BufferId, Arc<Backing>>,
     pub(super) driver_error: String,
+    pub(super) source_error: (PathBuf, String),
     pub(super) timer_wakes: Time,
     pub(super) is_closing: bool,
 }
@@ -56,7 +61,7 @@ pub struct Books {
 impl Books {
     pub(super) fn new(policy: Policy) -> Self {
         let (owners, owners_made, names, objects, ids, buffers, backend_leases) = Default::default();
-        let (outsiders_lost_write, driver_error, timer_wakes, is_closing) = Default::default();
+        let (outsiders_lost_write, backings, driver_error, source_error, timer_wakes, is_closing) = Default::default();
         Self {
             policy,
             owners,
@@ -67,7 +72,9 @@ impl Books {
             buffers,
             backend_leases,
             outsiders_lost_write,
+            backings,
             driver_error,
+            source_error,
             timer_wakes,
             is_closing,
         }
@@ -126,13 +133,18 @@ impl Books {
             *match kind {
                 // A context's constants, such as the matrices that rotate a quantised cache, are part of its state.
                 Kind::Weights if is_model => &mut allocated.weights,
-                Kind::Weights | Kind::State | Kind::CallState => &mut allocated.state,
+                Kind::Weights | Kind::State | Kind::Cache | Kind::CallState => &mut allocated.state,
                 Kind::Compute => &mut allocated.compute,
                 Kind::Pool => &mut allocated.pools,
             } += size;
         }
         let holdings = self.policy.holdings(id);
-        Footprint { allocated, resident: holdings.resident, host: holdings.host }
+        Footprint {
+            allocated,
+            resident: holdings.resident,
+            host: holdings.copied + holdings.spilled,
+            spilled: holdings.spilled,
+        }
     }
 
     /// Oldest first.
@@ -200,7 +212,9 @@ impl Books {
         let is_per_call =
             self.owners.get(owner).is_some_and(|record| record.profile.has_call_state && !record.was_called_raw);
         for &id in buffers {
-            let Some(buffer) = self.buffers.get(id).filter(|_| self.policy.kind_of(id) != Some(Kind::Pool)) else {
+            let Some(buffer) =
+                self.buffers.get(id).filter(|_| !matches!(self.policy.kind_of(id), Some(Kind::Pool | Kind::Cache)))
+            else {
                 continue;
             };
             // SAFETY: a buffer leaves the books, under this lock, before it is freed.
@@ -219,7 +233,11 @@ impl Books {
     /// The buffer stays alive until [`Self::remove_buffer`].
     pub(super) unsafe fn add_buffer(&mut self, owner: OwnerId, buffer: RawBuffer) -> BufferId {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.policy.add_buffer(owner, Kind::State, buffer.size(), buffer.page_sizes()) };
+        let (is_sparse, size, page_sizes) = unsafe { (buffer.is_sparse(), buffer.size(), buffer.page_sizes()) };
+        let id = self.policy.add_buffer(owner, if is_sparse { Kind::Cache } else { Kind::State }, size, page_sizes);
+        if is_sparse {
+            self.policy.allow_spilling(owner);
+        }
         self.ids.insert(buffer, id);
         self.buffers.insert(id, buffer);
         id
@@ -228,12 +246,21 @@ impl Books {
     pub(super) fn remove_buffer(&mut self, id: BufferId) {
         let owner = self.policy.owner_of(id);
         self.policy.remove_buffer(id);
+        self.backings.remove(id);
         if let Some(buffer) = self.buffers.remove(id) {
             self.ids.remove(&buffer);
         }
         if let Some(owner) = owner {
             self.remove_if_unused(owner);
         }
+    }
+
+    pub(super) fn keep_backing(&mut self, buffer: RawBuffer, backing: Arc<Backing>) {
+        self.backings.insert(self.id_of(buffer), backing);
+    }
+
+    pub(super) fn backing(&self, id: BufferId) -> Option<Arc<Backing>> {
+        self.backings.get(id).cloned()
     }
 
     /// For a buffer that has not been admitted, an id that the policy ignores.

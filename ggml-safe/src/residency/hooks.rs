@@ -67,7 +67,7 @@ unsafe extern "C" fn admit(data: *mut c_void, buffer: sys::ggml_backend_buffer_t
     let body = |residency: &Residency, frame: Option<&Frame>| {
         let buffer = RawBuffer::of(buffer);
         // SAFETY: ggml has just created the buffer.
-        let needed = unsafe { buffer.size() };
+        let needed = unsafe { if buffer.is_sparse() { 0 } else { buffer.size() } };
         let available = residency.with_books(|books| books.policy.available_to(user(books, frame), true));
         // One above the budget can still do, since graphs use a part of a compute buffer.
         if needed > available
@@ -117,8 +117,13 @@ unsafe extern "C" fn will_write(
         }
         drop(lease);
         // The write goes to the pages' copies in RAM instead.
-        residency.survey();
-        let checked = residency.with_books(|books| books.policy.check_host_write(&pages));
+        let checked = match residency.with_books(|books| books.policy.host_write_cost(&pages)) {
+            0 => Ok(()),
+            bytes => {
+                residency.survey();
+                residency.do_chore(Chore::FreeHost(bytes))
+            }
+        };
         checked.inspect_err(|&refusal| lose_write(residency, frame, buffer, refusal)).is_ok()
     };
     // SAFETY: ggml passes the data back.

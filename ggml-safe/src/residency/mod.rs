@@ -4,6 +4,7 @@
 //! [`workers`] do what it asks, and callers wait for it through the guards in [`requests`]. The
 //! lock is never held during a move, a measurement or a callback.
 
+mod backing;
 mod books;
 mod calls;
 mod context_record;
@@ -37,6 +38,9 @@ pub struct Layout {
     /// Its allocations are multiples of this.
     pub granule: u64,
     pub has_virtual_memory: bool,
+    pub is_unified: bool,
+    /// Whether RAM can stand in for its memory. Only then can a cache grow without a limit that was planned.
+    pub can_spill: bool,
 }
 
 pub struct Residency {
@@ -89,6 +93,7 @@ impl Residency {
             page_size: self.page_size as usize,
             movable: !self.layout.has_virtual_memory,
             piece_size: self.piece_size() as usize,
+            sparse: self.layout.can_spill,
             hooks: &hooks::HOOKS,
             user_data: Arc::as_ptr(self).cast_mut().cast(),
         }
@@ -105,6 +110,11 @@ impl Residency {
         /// Half a page of 2 MiB is lost on each of up to a dozen buffers.
         const BUFFERS: u64 = 12 * MIB;
         BUFFERS + if self.layout.has_virtual_memory { 0 } else { bytes / self.piece_size() * self.layout.granule }
+    }
+
+    #[cfg(feature = "llama")]
+    pub fn layout(&self) -> Layout {
+        self.layout
     }
 
     fn now(&self) -> Time {
@@ -148,8 +158,8 @@ impl Residency {
             self.survey();
         }
         self.with_books(|books| {
-            let Summary { budget, reserved, held, peak, has_context, .. } = books.policy.summary();
-            Status { budget, reserved, awake: has_context, held, peak, residents: books.residents() }
+            let Summary { budget, reserved, held, peak, host, has_context, .. } = books.policy.summary();
+            Status { budget, reserved, awake: has_context, held, peak, host, residents: books.residents() }
         })
     }
 
@@ -204,6 +214,10 @@ impl Residency {
             Refusal::Driver => {
                 let reason = self.with_books(|books| books.driver_error.clone());
                 Error::Engine(format!("a copy to or from {device} failed: {reason}"))
+            }
+            Refusal::Source => {
+                let (path, reason) = self.with_books(|books| books.source_error.clone());
+                Error::invalid_file(path, reason)
             }
             Refusal::Cancelled => Error::Cancelled,
         }

@@ -39,6 +39,14 @@ impl RawBuffer {
 
     /// # Safety
     ///
+    /// The buffer is alive.
+    pub unsafe fn is_sparse(self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { sys::ggml_backend_buffer_is_sparse(self.as_ptr()) }
+    }
+
+    /// # Safety
+    ///
     /// The buffer is alive, and no other thread is tagging it.
     pub unsafe fn usage(self) -> sys::ggml_backend_buffer_usage {
         // SAFETY: the caller's promise.
@@ -55,6 +63,7 @@ impl RawBuffer {
             is_dirty: flags & sys::GGML_BACKEND_PAGE_DIRTY != 0,
             is_saved: flags & sys::GGML_BACKEND_PAGE_SAVED != 0,
             has_host: flags & sys::GGML_BACKEND_PAGE_HAS_HOST != 0,
+            is_backed: flags & sys::GGML_BACKEND_PAGE_BACKED != 0,
         }
     }
 
@@ -68,6 +77,12 @@ impl RawBuffer {
             let size = sys::ggml_backend_buffer_page_size(buffer);
             match step {
                 Step::Restore => sys::try_ggml_backend_buffer_restore(buffer, page * size, size),
+                Step::Spill => sys::try_ggml_backend_buffer_spill(buffer, page * size, size),
+                Step::Drop => sys::try_ggml_backend_buffer_drop(buffer, page * size, size),
+                Step::FreeCopy => {
+                    sys::ggml_backend_buffer_free_copies(buffer, page * size, size);
+                    sys::GGML_STATUS_SUCCESS
+                }
                 Step::Snapshot => sys::try_ggml_backend_buffer_snapshot(buffer, page * size, size),
                 Step::Evict => sys::try_ggml_backend_buffer_evict(buffer, page * size, size),
                 Step::Discard => {
@@ -80,6 +95,7 @@ impl RawBuffer {
             Ok(sys::GGML_STATUS_SUCCESS) => Ok(()),
             // C++ throws when it has no RAM, and leaves the page as it was.
             Ok(sys::GGML_STATUS_ALLOC_FAILED) | Err(_) => Err(MoveFailure::NoMemory),
+            Ok(sys::GGML_STATUS_ABORTED) => Err(MoveFailure::Source),
             Ok(_) => Err(MoveFailure::Driver),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ggml_residency::{Action, Move, MoveFailure, Outcome, Refusal, Settings, Time};
+use ggml_residency::{Action, Move, MoveFailure, Outcome, Refusal, Settings, Step, Time};
 use ggml_sys as sys;
 
 use super::{ContextRecord, Layout, Locked, Residency};
@@ -33,7 +33,7 @@ impl Running {
         }
         let mut running = Self { residency, may_reset: settings.may_reset, threads: Vec::new() };
         // One more than there are moves, so that a measurement never waits for one.
-        for _ in 0..=settings.movers {
+        for _ in 0..=settings.readers {
             running.spawn("ggml-worker", work)?;
         }
         running.spawn("ggml-timer", keep_time).map(|()| running)
@@ -121,8 +121,13 @@ fn perform(residency: &Residency, books: &mut Locked<'_>, action: Action) -> Out
 }
 
 fn move_page(books: &mut Locked<'_>, what @ Move { step, page }: Move) -> Outcome {
-    let (buffer, started) = (books.buffer(page.buffer), Instant::now());
+    let (buffer, backing, started) = (books.buffer(page.buffer), books.backing(page.buffer), Instant::now());
     let result = Locked::unlocked(books, || {
+        // While we still have the weights, a file that has changed costs only RAM.
+        if matches!(step, Step::Drop | Step::FreeCopy) && !backing.is_some_and(|backing| backing.source.seems_intact())
+        {
+            return Err(MoveFailure::Source);
+        }
         // SAFETY: freeing a buffer waits for its moves. The policy moves only pages that no backend
         // is using, and a later lease waits until they have arrived.
         let (result, size) = unsafe { (buffer.perform(step, page.index), buffer.page_sizes().nth(page.index)) };

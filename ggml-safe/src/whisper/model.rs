@@ -74,6 +74,7 @@ impl Whisper {
                 pools: 0,
             };
             Ok(Estimate {
+                per_thousand_tokens: 0,
                 device: usage(device),
                 host: usage(host),
                 growth: GROWTH * (device.kv_self + host.kv_self) as u64,

@@ -196,6 +196,6 @@ unsafe extern "C" fn on_window(
 unsafe extern "C" fn should_abort(data: *mut c_void) -> bool {
     // SAFETY: as above.
     let run = unsafe { &mut *data.cast::<Run<'_, '_>>() };
-    run.is_cancelled = run.is_cancelled || native::callback(true, || run.turn.checkpoint(run.done).is_err());
+    run.is_cancelled = run.is_cancelled || native::callback(true, || run.turn.between_graphs(run.done).is_err());
     run.is_cancelled
 }

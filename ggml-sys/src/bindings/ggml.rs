@@ -23,6 +23,7 @@ pub const GGML_ROPE_TYPE_IMROPE: u32 = 40;
 pub const GGML_MROPE_SECTIONS: u32 = 4;
 pub const GGML_N_TASKS_MAX: i32 = -1;
 pub const GGML_BACKEND_META_MAX_DEVICES: u32 = 16;
+pub const GGML_BACKEND_SOURCE_BLOCK: u32 = 2097152;
 pub const GGUF_MAGIC: &[u8; 5] = b"GGUF\0";
 pub const GGUF_VERSION: u32 = 3;
 pub const GGUF_KEY_GENERAL_ALIGNMENT: &[u8; 18] = b"general.alignment\0";
@@ -838,13 +839,23 @@ pub struct ggml_backend_paging_params {
     pub page_size: usize,
     pub movable: bool,
     pub piece_size: usize,
+    pub sparse: bool,
     pub hooks: *const ggml_backend_paging_hooks,
     pub user_data: *mut ::std::os::raw::c_void,
 }
+pub type ggml_backend_read_source = ::std::option::Option<
+    unsafe extern "C" fn(
+        user_data: *mut ::std::os::raw::c_void,
+        offset: usize,
+        data: *mut ::std::os::raw::c_void,
+        size: usize,
+    ) -> bool,
+>;
 pub const GGML_BACKEND_PAGE_RESIDENT: ggml_backend_page_flag = 1;
 pub const GGML_BACKEND_PAGE_DIRTY: ggml_backend_page_flag = 2;
 pub const GGML_BACKEND_PAGE_SAVED: ggml_backend_page_flag = 4;
 pub const GGML_BACKEND_PAGE_HAS_HOST: ggml_backend_page_flag = 8;
+pub const GGML_BACKEND_PAGE_BACKED: ggml_backend_page_flag = 16;
 pub type ggml_backend_page_flag = ::std::os::raw::c_uint;
 pub const GGUF_TYPE_UINT8: gguf_type = 0;
 pub const GGUF_TYPE_INT8: gguf_type = 1;
@@ -3322,6 +3333,27 @@ unsafe extern "C" {
         offset: usize,
         size: usize,
     ) -> ggml_status;
+    pub fn ggml_backend_dev_can_spill(device: ggml_backend_dev_t) -> bool;
+    pub fn ggml_backend_buffer_spill(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn ggml_backend_buffer_set_source(
+        buffer: ggml_backend_buffer_t,
+        read: ggml_backend_read_source,
+        user_data: *mut ::std::os::raw::c_void,
+    ) -> bool;
+    pub fn ggml_backend_buffer_drop(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn ggml_backend_buffer_free_copies(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    );
     pub fn ggml_backend_dev_paged_buffers(
         device: ggml_backend_dev_t,
         buffers: *mut ggml_backend_buffer_t,
@@ -3332,6 +3364,16 @@ unsafe extern "C" {
         buffer: ggml_backend_buffer_t,
         page: usize,
     ) -> ::std::os::raw::c_int;
+    pub fn ggml_backend_dev_sparse_buffer_type(
+        device: ggml_backend_dev_t,
+    ) -> ggml_backend_buffer_type_t;
+    pub fn ggml_backend_buffer_is_sparse(buffer: ggml_backend_buffer_t) -> bool;
+    pub fn ggml_backend_tensor_limit_rows(
+        tensor: *const ggml_tensor,
+        offset: usize,
+        size: usize,
+    );
+    pub fn ggml_backend_tensor_forget(tensor: *const ggml_tensor, offset: usize);
     pub fn ggml_backend_dev_begin_call(
         device: ggml_backend_dev_t,
         object: *const ::std::os::raw::c_void,
@@ -3546,6 +3588,16 @@ unsafe extern "C" {
         size: usize,
     ) -> ggml_status;
     pub fn try_ggml_backend_buffer_restore(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn try_ggml_backend_buffer_drop(
+        buffer: ggml_backend_buffer_t,
+        offset: usize,
+        size: usize,
+    ) -> ggml_status;
+    pub fn try_ggml_backend_buffer_spill(
         buffer: ggml_backend_buffer_t,
         offset: usize,
         size: usize,

@@ -1250,6 +1250,25 @@ unsafe extern "C" {
         size: usize,
         sequence: llama_seq_id,
     ) -> usize;
+    pub fn try_llama_state_seq_get_size_ext(
+        ctx: *mut llama_context,
+        sequence: llama_seq_id,
+        flags: llama_state_seq_flags,
+    ) -> usize;
+    pub fn try_llama_state_seq_get_data_ext(
+        ctx: *mut llama_context,
+        state: *mut u8,
+        size: usize,
+        sequence: llama_seq_id,
+        flags: llama_state_seq_flags,
+    ) -> usize;
+    pub fn try_llama_state_seq_set_data_ext(
+        ctx: *mut llama_context,
+        state: *const u8,
+        size: usize,
+        sequence: llama_seq_id,
+        flags: llama_state_seq_flags,
+    ) -> usize;
     pub fn try_llama_sampler_init_grammar(
         vocab: *const llama_vocab,
         grammar: *const ::std::os::raw::c_char,

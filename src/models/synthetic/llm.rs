@@ -1,4 +1,4 @@
-//! Language models with random weights, of the four kinds whose memory behaves differently.
+//! Language models with random weights, of the five kinds whose memory behaves differently.
 
 use std::path::Path;
 
@@ -23,6 +23,8 @@ enum Family {
     Experts,
     SlidingWindow,
     Recurrent,
+    /// Recurrent layers, and attention in every third.
+    Hybrid,
 }
 
 pub(super) struct Model {
@@ -42,6 +44,7 @@ impl Model {
             "moe" => Family::Experts,
             "window" => Family::SlidingWindow,
             "recurrent" => Family::Recurrent,
+            "hybrid" => Family::Hybrid,
             _ => return None,
         };
         // Those of Llama 3.2 1B, Llama 3.1 8B and Qwen 2.5 32B.
@@ -63,7 +66,7 @@ impl Model {
         file.add_tensor("output_norm.weight", F32, &[self.width])?;
         file.add_tensor("output.weight", Q6_K, &[self.width, self.vocabulary])?;
         for layer in 0..self.layers {
-            for (name, dtype, shape) in self.layer(if layer % 2 == 1 { Q6_K } else { Q4_K }) {
+            for (name, dtype, shape) in self.layer(layer) {
                 file.add_tensor(&format!("blk.{layer}.{name}"), dtype, &shape)?;
             }
         }
@@ -92,6 +95,12 @@ impl Model {
             ("attention.head_count", self.heads),
             ("attention.head_count_kv", self.kv_heads),
         ];
+        let recurrent = [
+            ("ssm.conv_kernel", CONVOLUTION),
+            ("ssm.inner_size", 2 * self.width),
+            ("ssm.state_size", STATE),
+            ("ssm.time_step_rank", self.width / STATE),
+        ];
         let (architecture, sizes) = match self.family {
             Family::Dense => ("llama", attention.to_vec()),
             Family::Experts => {
@@ -100,15 +109,8 @@ impl Model {
             Family::SlidingWindow => {
                 ("gemma3", [&attention[..], &[("attention.sliding_window", self.width / 4)]].concat())
             }
-            Family::Recurrent => (
-                "mamba",
-                vec![
-                    ("ssm.conv_kernel", CONVOLUTION),
-                    ("ssm.inner_size", 2 * self.width),
-                    ("ssm.state_size", STATE),
-                    ("ssm.time_step_rank", self.width / STATE),
-                ],
-            ),
+            Family::Recurrent => ("mamba", recurrent.to_vec()),
+            Family::Hybrid => ("jamba", [&attention[..], &recurrent].concat()),
         };
         let common = [
             ("vocab_size", self.vocabulary),
@@ -119,6 +121,10 @@ impl Model {
         file.set("general.architecture", architecture)?;
         for (key, value) in common.into_iter().chain(sizes) {
             file.set(&format!("{architecture}.{key}"), u32::try_from(value)?)?;
+        }
+        if self.family == Family::Hybrid {
+            let heads = (0..self.layers).map(|layer| if self.is_recurrent(layer) { 0 } else { self.kv_heads as u32 });
+            file.set("jamba.attention.head_count_kv", heads.collect::<Vec<_>>())?;
         }
         Ok(file.set(&format!("{architecture}.attention.layer_norm_rms_epsilon"), 1e-5_f32)?)
     }
@@ -146,12 +152,17 @@ impl Model {
         if self.family == Family::Experts { self.hidden / EXPERT_FRACTION } else { self.hidden }
     }
 
-    /// `finer` is the type of the two matrices to which Q4_K_M sometimes gives more bits.
-    fn layer(&self, finer: DType) -> Vec<(&'static str, DType, Vec<usize>)> {
+    fn is_recurrent(&self, layer: usize) -> bool {
+        self.family == Family::Recurrent || (self.family == Family::Hybrid && layer % 3 != 2)
+    }
+
+    fn layer(&self, layer: usize) -> Vec<(&'static str, DType, Vec<usize>)> {
         let (width, hidden, head) = (self.width, self.expert_width(), self.width / self.heads);
-        if self.family == Family::Recurrent {
-            let (inner, rank) = (2 * width, width / STATE);
-            return vec![
+        let (inner, rank) = (2 * width, width / STATE);
+        // Q4_K_M gives two of the matrices more bits in some layers.
+        let finer = if layer % 2 == 1 { Q6_K } else { Q4_K };
+        let mut tensors = if self.is_recurrent(layer) {
+            vec![
                 ("attn_norm.weight", F32, vec![width]),
                 ("ssm_in.weight", Q4_K, vec![width, 2 * inner]),
                 ("ssm_conv1d.weight", F32, vec![CONVOLUTION, inner]),
@@ -162,16 +173,24 @@ impl Model {
                 ("ssm_a", F32, vec![STATE, inner]),
                 ("ssm_d", F32, vec![inner]),
                 ("ssm_out.weight", finer, vec![inner, width]),
-            ];
+            ]
+        } else {
+            vec![
+                ("attn_norm.weight", F32, vec![width]),
+                ("attn_q.weight", Q4_K, vec![width, width]),
+                ("attn_k.weight", Q4_K, vec![width, head * self.kv_heads]),
+                ("attn_v.weight", finer, vec![width, head * self.kv_heads]),
+                ("attn_output.weight", Q4_K, vec![width, width]),
+            ]
+        };
+        if self.family == Family::Recurrent {
+            return tensors;
         }
-        let mut tensors = vec![
-            ("attn_norm.weight", F32, vec![width]),
-            ("attn_q.weight", Q4_K, vec![width, width]),
-            ("attn_k.weight", Q4_K, vec![width, head * self.kv_heads]),
-            ("attn_v.weight", finer, vec![width, head * self.kv_heads]),
-            ("attn_output.weight", Q4_K, vec![width, width]),
-            ("ffn_norm.weight", F32, vec![width]),
-        ];
+        if self.is_recurrent(layer) {
+            let norms = [("ssm_dt_norm.weight", rank), ("ssm_b_norm.weight", STATE), ("ssm_c_norm.weight", STATE)];
+            tensors.extend(norms.map(|(name, size)| (name, F32, vec![size])));
+        }
+        tensors.push(("ffn_norm.weight", F32, vec![width]));
         tensors.extend(match self.family {
             Family::Experts => vec![
                 ("ffn_gate_inp.weight", F32, vec![width, EXPERTS]),

@@ -27,7 +27,7 @@ pub(super) fn resolve(name: &str, expected: Option<Kind>) -> Result<PathBuf> {
     } else {
         bail!(
             "the synthetic models are whisper-{{toy,tiny,base,small,medium,large}} and \
-             {{llama,moe,window,recurrent}}-{{toy,1b,8b,30b}}"
+             {{llama,moe,window,recurrent,hybrid}}-{{toy,1b,8b,30b}}"
         )
     }
 }

@@ -1,0 +1,223 @@
+//! Gathers the requests of several threads into steps.
+//!
+//! There is no thread for it. Whoever finds a step ready leads it, and the others sample their own tokens meanwhile.
+
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::MemberId;
+use crate::Priority;
+use crate::llama::Token;
+use crate::llama::cache::Row;
+
+/// How often a waiting thread asks whether it should go on.
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
+/// A step waits for those in the step before for half as long as that took, within these limits.
+const GRACE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
+
+/// Asks for the logits that follow these tokens.
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub member: MemberId,
+    pub thread: ThreadId,
+    pub tokens: Arc<Vec<Token>>,
+    pub settled: usize,
+    pub priority: Option<Priority>,
+}
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Served {
+    pub member: MemberId,
+    /// How many of its tokens the cache holds.
+    pub read: usize,
+    pub evaluated: usize,
+    /// No step starts until it has been taken.
+    pub row: Option<Row>,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    request: Request,
+    served: Served,
+    is_in_step: bool,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Oldest first.
+    waiting: Vec<Waiting>,
+    /// Those that got their logits in the latest step, and will probably ask again at once.
+    expected: Vec<(MemberId, ThreadId)>,
+    expected_until: Option<Instant>,
+    leader: Option<ThreadId>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// A request's place in the queue.
+pub(super) struct Ticket<'a> {
+    queue: &'a Queue,
+    member: MemberId,
+}
+
+pub(super) enum Wait<'a> {
+    Done(Row),
+    Lead(Lead<'a>),
+    /// Nothing has happened for a while.
+    Interrupted,
+}
+
+/// The right to run steps.
+pub(super) struct Lead<'a> {
+    queue: &'a Queue,
+    member: MemberId,
+    /// This thread, if it is asking from a callback of its own earlier request.
+    outer: Option<ThreadId>,
+}
+
+impl State {
+    /// Those that the thread can serve for this member. Its other requests are waiting for this one to return.
+    fn open(&mut self, member: MemberId) -> impl Iterator<Item = &mut Waiting> {
+        let thread = thread::current().id();
+        self.waiting
+            .iter_mut()
+            .filter(move |waiting| waiting.request.member == member || waiting.request.thread != thread)
+    }
+
+    fn is_ready(&self) -> bool {
+        let has_asked = |member| self.waiting.iter().any(|waiting| waiting.request.member == member);
+        let is_blocked = |thread| self.waiting.iter().any(|waiting| waiting.request.thread == thread);
+        self.waiting.iter().all(|waiting| waiting.served.row.is_none())
+            && (self.expected.iter().all(|&(member, thread)| has_asked(member) || is_blocked(thread))
+                || self.expected_until.is_none_or(|until| Instant::now() >= until))
+    }
+
+    fn served(&self, member: MemberId) -> Served {
+        self.waiting
+            .iter()
+            .find(|waiting| waiting.request.member == member)
+            .map(|waiting| waiting.served)
+            .unwrap_or_default()
+    }
+}
+
+impl Queue {
+    pub fn submit(&self, request: Request) -> Ticket<'_> {
+        let (member, mut state) = (request.member, self.state.lock());
+        state.waiting.push(Waiting { request, served: Served::default(), is_in_step: false });
+        if state.leader.is_some() && state.is_ready() {
+            self.changed.notify_all();
+        }
+        Ticket { queue: self, member }
+    }
+
+    /// Says that a member will not ask again soon.
+    pub fn stop_expecting(&self, member: MemberId) {
+        self.state.lock().expected.retain(|&(other, _)| other != member);
+        self.changed.notify_all();
+    }
+
+    /// Until something changes, the grace ends or `deadline` comes.
+    fn sleep(&self, state: &mut MutexGuard<'_, State>, deadline: Instant) {
+        let grace_ends = state.expected_until.filter(|&until| until > Instant::now());
+        self.changed.wait_until(state, grace_ends.map_or(deadline, |until| until.min(deadline)));
+    }
+}
+
+impl<'a> Ticket<'a> {
+    pub fn wait(&self) -> Wait<'a> {
+        let (queue, member, this) = (self.queue, self.member, thread::current().id());
+        let (mut state, deadline) = (queue.state.lock(), Instant::now() + INTERRUPT_INTERVAL);
+        loop {
+            if let Some(row) = state.served(member).row {
+                return Wait::Done(row);
+            } else if state.leader.is_none_or(|leader| leader == this) && state.is_ready() {
+                return Wait::Lead(Lead { queue, member, outer: state.leader.replace(this) });
+            } else if Instant::now() >= deadline {
+                return Wait::Interrupted;
+            }
+            queue.sleep(&mut state, deadline);
+        }
+    }
+
+    pub fn served(&self) -> Served {
+        self.queue.state.lock().served(self.member)
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let (mut state, is_own) = (self.queue.state.lock(), |waiting: &Waiting| waiting.request.member == self.member);
+        self.queue
+            .changed
+            .wait_while(&mut state, |state| state.waiting.iter().any(|waiting| is_own(waiting) && waiting.is_in_step));
+        state.waiting.retain(|waiting| !is_own(waiting));
+        if !state.waiting.is_empty() && state.waiting.iter().all(|waiting| waiting.served.row.is_none()) {
+            self.queue.changed.notify_all();
+        }
+    }
+}
+
+impl Lead<'_> {
+    /// The highest that was set. Where one has none, that counts as normal.
+    pub fn priority(&self) -> Option<Priority> {
+        let mut state = self.queue.state.lock();
+        state
+            .open(self.member)
+            .map(|waiting| waiting.request.priority)
+            .max_by_key(|priority| priority.unwrap_or_default())?
+    }
+
+    /// Waits for a step to be ready, and has `serve` run it.
+    pub fn step<E>(&self, serve: impl FnOnce(&[Request]) -> Result<Vec<Served>, E>) -> Result<(), E> {
+        let (queue, mut state) = (self.queue, self.queue.state.lock());
+        while !state.is_ready() {
+            queue.sleep(&mut state, Instant::now() + INTERRUPT_INTERVAL);
+        }
+        let mut requests = Vec::new();
+        for waiting in state.open(self.member) {
+            waiting.is_in_step = true;
+            requests.push(waiting.request.clone());
+        }
+        requests.sort_by_key(|request| std::cmp::Reverse(request.priority.unwrap_or_default()));
+        let started = Instant::now();
+        let served = MutexGuard::unlocked(&mut state, move || serve(&requests));
+
+        let State { waiting, expected, expected_until, .. } = &mut *state;
+        let served_now = served.as_deref().unwrap_or_default();
+        expected.clear();
+        for waiting in waiting {
+            waiting.is_in_step = false;
+            if let Some(step) = served_now.iter().find(|step| step.member == waiting.request.member) {
+                waiting.served = Served { evaluated: waiting.served.evaluated + step.evaluated, ..*step };
+                expected.extend(step.row.map(|_| (step.member, waiting.request.thread)));
+            }
+        }
+        *expected_until = Some(Instant::now() + (started.elapsed() / 2).clamp(GRACE.0, GRACE.1));
+        queue.changed.notify_all();
+        if served.as_ref().is_ok_and(Vec::is_empty) {
+            queue.sleep(&mut state, Instant::now() + INTERRUPT_INTERVAL);
+        }
+        served.map(drop)
+    }
+}
+
+impl Drop for Lead<'_> {
+    fn drop(&mut self) {
+        let mut state = self.queue.state.lock();
+        state.leader = self.outer;
+        // A panic may have ended a step halfway.
+        state.waiting.iter_mut().for_each(|waiting| waiting.is_in_step = false);
+        if state.is_ready() {
+            self.queue.changed.notify_all();
+        }
+    }
+}
