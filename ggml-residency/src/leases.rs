@@ -142,12 +142,10 @@ impl Leases {
 
     pub fn grant(&mut self, id: LeaseId, table: &mut Table, budget: u64, mut mark: impl FnMut(&mut Page)) {
         let lease = &mut self.leases[id];
-        for &id in &lease.pages {
-            table.edit_page(id, |page| {
-                page.leases += 1;
-                mark(page);
-            });
-        }
+        table.edit_pages(&lease.pages, |page| {
+            page.leases += 1;
+            mark(page);
+        });
         if lease.purpose == Purpose::Restore {
             lease.were_absent = lease.pages.iter().copied().filter(|&id| !has_arrived(table, id)).collect();
         }
@@ -169,7 +167,7 @@ impl Leases {
         self.new.retain(|&other| other != id);
         self.granted.retain(|&other| other != id);
         if lease.is_granted() {
-            lease.pages.iter().for_each(|&id| table.edit_page(id, |page| page.leases -= 1));
+            table.edit_pages(&lease.pages, |page| page.leases -= 1);
         }
         Some(lease)
     }

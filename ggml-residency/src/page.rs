@@ -85,7 +85,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Page {
     pub size: u64,
     pub place: Place,

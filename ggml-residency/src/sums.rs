@@ -127,3 +127,11 @@ pub fn is_spare(buffer: &Buffer, page: &Page) -> bool {
     let is_idle_spill = page.place == Place::Resident && page.is_spilled && page.leases == 0;
     !buffer.is_closed && buffer.backs(page) && !page.place.is_moving() && (page.contents.has_host || is_idle_spill)
 }
+
+/// Whether [`Sums::of_page`] gives the same for both.
+pub fn counts_alike(one: &Page, other: &Page) -> bool {
+    let facts = |&Page { size, place, contents, leases, history, is_spilled, should_spill }| {
+        (size, place, contents, leases > 0, history.was_used(), is_spilled, should_spill)
+    };
+    facts(one) == facts(other)
+}

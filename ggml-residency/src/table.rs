@@ -7,7 +7,10 @@ use slotmap::SlotMap;
 
 use crate::page::{Buffer, BufferId, Kind, OwnerId, Page, PageId, Place};
 use crate::spill::Spilling;
-use crate::sums::{Sum, Sums};
+use crate::sums::{Sum, Sums, counts_alike};
+
+/// More than the kinds of page that one layer of a graph has.
+const RECENT_CHANGES: usize = 8;
 
 #[derive(Debug, Default)]
 struct Owner {
@@ -103,16 +106,33 @@ impl Table {
         self.recount(id, |sums| (Sums::default(), sums));
     }
 
-    pub fn edit_page(&mut self, id: PageId, edit: impl FnOnce(&mut Page)) {
-        let Some(buffer) = self.buffers.get(id.buffer).filter(|buffer| id.index < buffer.pages.len()) else {
-            return;
-        };
-        let is_pinned = self.is_pinned(buffer);
-        let buffer = &mut self.buffers[id.buffer];
-        let before = Sums::of_page(buffer, &buffer.pages[id.index], is_pinned);
-        edit(&mut buffer.pages[id.index]);
-        let (owner, after) = (buffer.owner, Sums::of_page(buffer, &buffer.pages[id.index], is_pinned));
-        self.replace_sums(owner, &before, &after);
+    pub fn edit_page(&mut self, id: PageId, edit: impl FnMut(&mut Page)) {
+        self.edit_pages(&[id], edit);
+    }
+
+    /// Each graph edits all of its pages twice. Most count as their neighbours do, so their sums are found once.
+    pub fn edit_pages(&mut self, ids: &[PageId], mut edit: impl FnMut(&mut Page)) {
+        let mut changes = Vec::<(BufferId, Page, Page, u64)>::new();
+        for id in ids {
+            let Some(page) = self.buffers.get_mut(id.buffer).and_then(|buffer| buffer.pages.get_mut(id.index)) else {
+                continue;
+            };
+            let before = *page;
+            edit(page);
+            let mut recent = changes.iter_mut().rev().take(RECENT_CHANGES);
+            match recent.find(|(buffer, old, new, _)| {
+                *buffer == id.buffer && counts_alike(old, &before) && counts_alike(new, page)
+            }) {
+                Some((_, _, _, count)) => *count += 1,
+                None => changes.push((id.buffer, before, *page, 1)),
+            }
+        }
+        for (id, before, after, count) in changes {
+            let buffer = &self.buffers[id];
+            let [before, after] = [before, after]
+                .map(|page| Sums::of_page(buffer, &Page { size: page.size * count, ..page }, self.is_pinned(buffer)));
+            self.replace_sums(buffer.owner, &before, &after);
+        }
     }
 
     /// Pins or unpins an owner together with its parent.

@@ -40,15 +40,17 @@ fn models_rotate_within_both_budgets_and_those_in_use_get_the_copies() {
     let mut alone = load(&gpu(), &synthetic("llama-toy"));
     let (expected, room, weights) =
         (run(&mut alone).unwrap(), resident_bytes(&alone), alone.model().footprint().resident);
+    // The caches cannot be read from a file, and take whole pages.
+    let ram = 2 * weights + 5 * alone.footprint().resident.min(2 << 20);
     drop(alone);
 
-    let gpu = builder().budget(budget_with(room + room / 8)).host_budget(2 * weights).build().unwrap();
+    let gpu = builder().budget(budget_with(room + room / 8)).host_budget(ram).build().unwrap();
     let mut contexts: Vec<_> = (0..5).map(|index| load(&gpu, &copy(folder.path(), &index.to_string()))).collect();
     for index in [0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 2, 3, 2, 3, 2, 3] {
         assert!(run(&mut contexts[index]).unwrap() == expected);
         let status = gpu.status();
-        assert!(status.peak <= status.budget && status.host <= 2 * weights, "{status:?}");
-        assert!(gpu.simulator().is_none_or(|simulator| simulator.stats().pinned <= 2 * weights + (16 << 20)));
+        assert!(status.peak <= status.budget && status.host <= ram, "{status:?}");
+        assert!(gpu.simulator().is_none_or(|simulator| simulator.stats().pinned <= ram + (16 << 20)));
     }
     wait_until(|| contexts[2].model().footprint().host >= weights - contexts[2].model().footprint().resident);
 }

@@ -134,8 +134,8 @@ impl Engines {
         }
     }
 
-    /// Call when a reply has ended. If `has_company`, what is new is saved now, so that the next one need not wait for that.
-    pub fn leave(&mut self, spec: &Spec, member: MemberId, has_company: bool) {
+    /// Call when a reply has ended. One that ran alone stays in its lane, and if `saves` goes on the shelf too.
+    pub fn leave(&mut self, spec: &Spec, member: MemberId, saves: bool) {
         self.rota.leave(member);
         if let Some(batch) = &mut self.batch
             && let Some(index) = batch.lane_of(Some(member))
@@ -143,7 +143,7 @@ impl Engines {
             batch.vacate(spec, index);
         }
         let lane = &mut self.solo.lanes[0];
-        if lane.user.take_if(|user| *user == member).is_some() && has_company {
+        if lane.user.take_if(|user| *user == member).is_some() && saves {
             lane.shelve(spec, &mut self.solo.cache);
         }
     }

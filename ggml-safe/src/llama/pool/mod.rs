@@ -32,7 +32,7 @@ type MemberId = u64;
 
 #[derive(Debug)]
 pub(super) struct Pool {
-    /// Lock it only inside a turn, and never while a caller's callback runs.
+    /// Lock it only inside a turn, and never while a caller's `progress` runs.
     engines: Owned<Mutex<Engines>>,
     queue: Queue,
     /// The address of the context for a conversation that is alone.
@@ -146,8 +146,9 @@ impl Member {
         let Pool { engines, queue, spec, .. } = &*self.pool;
         if spec.is_shared && std::mem::take(&mut self.is_seated) {
             queue.stop_expecting(self.id);
+            // Saving what is new is cheap, and the next conversation then need not wait for it.
             let has_company = Arc::strong_count(&self.pool) > 1 || spec.gpu().shelf().holds_any(spec.id);
-            engines.owner().visit(|_| engines.lock().leave(spec, self.id, has_company));
+            engines.owner().visit(|_| engines.lock().leave(spec, self.id, has_company && spec.cuts_anywhere));
         }
     }
 

@@ -1,12 +1,11 @@
 //! Gathers the requests of several threads into steps.
 //!
-//! There is no thread for it. Whoever finds a step ready leads it, and the others sample their own tokens meanwhile.
+//! There is no thread for it. One of those that ask leads each step, and each samples its own token between steps.
 
-use std::sync::Arc;
+// Unlike parking_lot's, this condition variable wakes its waiters all at once.
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::MemberId;
 use crate::Priority;
@@ -54,6 +53,8 @@ struct State {
     expected: Vec<(MemberId, ThreadId)>,
     expected_until: Option<Instant>,
     leader: Option<ThreadId>,
+    latest_leader: Option<ThreadId>,
+    is_leader_asleep: bool,
 }
 
 #[derive(Debug, Default)]
@@ -110,10 +111,15 @@ impl State {
 }
 
 impl Queue {
+    /// Nothing that can panic runs under the lock.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn submit(&self, request: Request) -> Ticket<'_> {
-        let (member, mut state) = (request.member, self.state.lock());
+        let (member, mut state) = (request.member, self.lock());
         state.waiting.push(Waiting { request, served: Served::default(), is_in_step: false });
-        if state.leader.is_some() && state.is_ready() {
+        if state.is_leader_asleep && state.is_ready() {
             self.changed.notify_all();
         }
         Ticket { queue: self, member }
@@ -121,47 +127,52 @@ impl Queue {
 
     /// Says that a member will not ask again soon.
     pub fn stop_expecting(&self, member: MemberId) {
-        self.state.lock().expected.retain(|&(other, _)| other != member);
+        self.lock().expected.retain(|&(other, _)| other != member);
         self.changed.notify_all();
     }
 
     /// Until something changes, the grace ends or `deadline` comes.
-    fn sleep(&self, state: &mut MutexGuard<'_, State>, deadline: Instant) {
-        let grace_ends = state.expected_until.filter(|&until| until > Instant::now());
-        self.changed.wait_until(state, grace_ends.map_or(deadline, |until| until.min(deadline)));
+    fn sleep<'a>(&self, state: MutexGuard<'a, State>, deadline: Instant) -> MutexGuard<'a, State> {
+        let now = Instant::now();
+        let grace_ends = state.expected_until.filter(|&until| until > now).unwrap_or(deadline);
+        let woken = self.changed.wait_timeout(state, grace_ends.min(deadline).saturating_duration_since(now));
+        woken.unwrap_or_else(PoisonError::into_inner).0
     }
 }
 
 impl<'a> Ticket<'a> {
     pub fn wait(&self) -> Wait<'a> {
         let (queue, member, this) = (self.queue, self.member, thread::current().id());
-        let (mut state, deadline) = (queue.state.lock(), Instant::now() + INTERRUPT_INTERVAL);
+        let (mut state, deadline) = (queue.lock(), Instant::now() + INTERRUPT_INTERVAL);
         loop {
+            // The latest leader has the engine in its processor's cache, and is awake before the others.
+            let may_lead = state.leader.is_none_or(|leader| leader == this)
+                && (state.latest_leader == Some(this) || state.is_ready());
             if let Some(row) = state.served(member).row {
                 return Wait::Done(row);
-            } else if state.leader.is_none_or(|leader| leader == this) && state.is_ready() {
+            } else if may_lead {
+                state.latest_leader = Some(this);
                 return Wait::Lead(Lead { queue, member, outer: state.leader.replace(this) });
             } else if Instant::now() >= deadline {
                 return Wait::Interrupted;
             }
-            queue.sleep(&mut state, deadline);
+            state = queue.sleep(state, deadline);
         }
     }
 
     pub fn served(&self) -> Served {
-        self.queue.state.lock().served(self.member)
+        self.queue.lock().served(self.member)
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        let (mut state, is_own) = (self.queue.state.lock(), |waiting: &Waiting| waiting.request.member == self.member);
-        self.queue
-            .changed
-            .wait_while(&mut state, |state| state.waiting.iter().any(|waiting| is_own(waiting) && waiting.is_in_step));
+        let (queue, is_own) = (self.queue, |waiting: &Waiting| waiting.request.member == self.member);
+        let is_in_step = |state: &mut State| state.waiting.iter().any(|waiting| is_own(waiting) && waiting.is_in_step);
+        let mut state = queue.changed.wait_while(queue.lock(), is_in_step).unwrap_or_else(PoisonError::into_inner);
         state.waiting.retain(|waiting| !is_own(waiting));
-        if !state.waiting.is_empty() && state.waiting.iter().all(|waiting| waiting.served.row.is_none()) {
-            self.queue.changed.notify_all();
+        if !state.waiting.is_empty() && state.is_ready() {
+            queue.changed.notify_all();
         }
     }
 }
@@ -169,7 +180,7 @@ impl Drop for Ticket<'_> {
 impl Lead<'_> {
     /// The highest that was set. Where one has none, that counts as normal.
     pub fn priority(&self) -> Option<Priority> {
-        let mut state = self.queue.state.lock();
+        let mut state = self.queue.lock();
         state
             .open(self.member)
             .map(|waiting| waiting.request.priority)
@@ -178,23 +189,20 @@ impl Lead<'_> {
 
     /// Waits for a step to be ready, and has `serve` run it.
     pub fn step<E>(&self, serve: impl FnOnce(&[Request]) -> Result<Vec<Served>, E>) -> Result<(), E> {
-        let (queue, mut state) = (self.queue, self.queue.state.lock());
-        while !state.is_ready() {
-            queue.sleep(&mut state, Instant::now() + INTERRUPT_INTERVAL);
-        }
-        let mut requests = Vec::new();
+        let (queue, mut state, mut requests) = (self.queue, self.gather(), Vec::new());
         for waiting in state.open(self.member) {
             waiting.is_in_step = true;
             requests.push(waiting.request.clone());
         }
+        drop(state);
         requests.sort_by_key(|request| std::cmp::Reverse(request.priority.unwrap_or_default()));
-        let started = Instant::now();
-        let served = MutexGuard::unlocked(&mut state, move || serve(&requests));
+        let (started, served) = (Instant::now(), serve(&requests));
+        drop(requests);
 
+        let (mut state, served_now) = (queue.lock(), served.as_deref().unwrap_or_default());
         let State { waiting, expected, expected_until, .. } = &mut *state;
-        let served_now = served.as_deref().unwrap_or_default();
         expected.clear();
-        for waiting in waiting {
+        for waiting in &mut *waiting {
             waiting.is_in_step = false;
             if let Some(step) = served_now.iter().find(|step| step.member == waiting.request.member) {
                 waiting.served = Served { evaluated: waiting.served.evaluated + step.evaluated, ..*step };
@@ -202,21 +210,48 @@ impl Lead<'_> {
             }
         }
         *expected_until = Some(Instant::now() + (started.elapsed() / 2).clamp(GRACE.0, GRACE.1));
-        queue.changed.notify_all();
+        let has_company = waiting.len() > 1;
+        drop(state);
+        if has_company {
+            queue.changed.notify_all();
+        }
         if served.as_ref().is_ok_and(Vec::is_empty) {
-            queue.sleep(&mut state, Instant::now() + INTERRUPT_INTERVAL);
+            drop(self.sleep(queue.lock()));
         }
         served.map(drop)
+    }
+
+    /// The others are usually moments away, and waking from a sleep would take as long again.
+    fn gather(&self) -> MutexGuard<'_, State> {
+        let (mut state, started) = (self.queue.lock(), Instant::now());
+        while !state.is_ready() {
+            state = if started.elapsed() < GRACE.0 {
+                drop(state);
+                thread::yield_now();
+                self.queue.lock()
+            } else {
+                self.sleep(state)
+            };
+        }
+        state
+    }
+
+    fn sleep<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        state.is_leader_asleep = true;
+        state = self.queue.sleep(state, Instant::now() + INTERRUPT_INTERVAL);
+        state.is_leader_asleep = false;
+        state
     }
 }
 
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
-        let mut state = self.queue.state.lock();
+        let mut state = self.queue.lock();
         state.leader = self.outer;
         // A panic may have ended a step halfway.
-        state.waiting.iter_mut().for_each(|waiting| waiting.is_in_step = false);
-        if state.is_ready() {
+        let was_in_step =
+            state.waiting.iter_mut().fold(false, |any, waiting| any | std::mem::take(&mut waiting.is_in_step));
+        if was_in_step || state.is_ready() {
             self.queue.changed.notify_all();
         }
     }
