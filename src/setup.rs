@@ -161,7 +161,7 @@ pub struct LlmArguments {
     /// The language model: a file, a folder, hf:owner/repo[/file] or synthetic:NAME
     #[arg(long, value_name = "MODEL", default_value = DEFAULT_LLM)]
     llm: ModelSource,
-    /// The tokens of conversation that the model sees [default: 4096, or what fits]
+    /// The tokens of conversation that the model sees [default: all that it was trained for if the cache can grow, else up to 4096]
     #[arg(long, value_name = "N")]
     ctx: Option<u32>,
     /// The tokens of a prompt read at once [default: 512 or what fits, and up to 2048 with layers on the CPU]

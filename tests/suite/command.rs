@@ -213,6 +213,23 @@ fn estimate_gives_the_parts_the_plan_and_where_the_work_runs() {
 }
 
 #[test]
+fn the_cache_type_and_the_budget_of_ram_are_options() {
+    let per_thousand = |name: &str| {
+        let figures = json_lines(on_toys("estimate", &synthetic("llama-1b")).args(["--json", "--cache-type", name]));
+        figures[0]["plan"]["bytes_per_1000_tokens"].as_u64().unwrap()
+    };
+    assert!(per_thousand(" Q4_0") < per_thousand("q8_0") && per_thousand("q8_0") < per_thousand("F16"));
+    assert_refused(toy_talk().args(["--cache-type", "q3"]), "use f16, q8_0 or q4_0");
+
+    let replies = |options: &[&str]| {
+        let turns =
+            json_lines(toy_talk().arg("--json").args(options).args(["samples/turn-1.wav", "samples/turn-2.wav"]));
+        turns.iter().map(|turn| turn["reply"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(replies(&["--ram", "64M"]), replies(&[]));
+}
+
+#[test]
 fn bench_compares_a_budget_with_the_resident_run() {
     let mut bench = on_toys("bench", &synthetic("moe-toy"));
     let report = &json_lines(bench.args(["--json", "--rounds", "2", "--history", "16", "--generate", "4"]))[0];
