@@ -2,13 +2,16 @@
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: demo test test-asan test-upstream lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
+.PHONY: serve demo test test-asan test-clients test-upstream lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
+
+serve: cmake
+	scripts/serve.sh
 
 demo: cmake
 	scripts/demo.sh
 
 # Tests share the cores, so threads that wait must not spin.
-test test-asan test-upstream: export OMP_WAIT_POLICY := passive
+test test-asan test-clients test-upstream: export OMP_WAIT_POLICY := passive
 
 test: cmake
 	cargo test --workspace
@@ -17,6 +20,9 @@ test: cmake
 
 test-asan: cmake
 	scripts/test-asan.sh
+
+test-clients: cmake
+	scripts/test-clients.sh
 
 test-upstream: cmake
 	scripts/test-upstream.sh

@@ -15,10 +15,11 @@ import time
 import timeit
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import llama_server
+import servers
 
 MIB = 1 << 20
 ROUNDS = 9
@@ -149,6 +150,17 @@ def reference(options: argparse.Namespace) -> Pair:
     return Pair(options, "synthetic:whisper-large", "synthetic:llama-8b")
 
 
+def our_server(options: argparse.Namespace, *arguments: object) -> AbstractContextManager[str]:
+    """Run `ggml-turns serve`."""
+    settings = ("--threads", options.threads, "--listen")
+    return servers.running(options.command, "serve", *arguments, *settings)
+
+
+def llama_server(options: argparse.Namespace, *arguments: object) -> AbstractContextManager[str]:
+    """Run the newest llama.cpp's server."""
+    return servers.running(options.server, "-t", options.threads, *arguments, "--port")
+
+
 def longer(options: argparse.Namespace) -> Figures:
     """Rounds with nothing to switch, after twice the reference's history."""
     return show_resident(reference(options), "after 2048", "--resident-only", history=2048)
@@ -272,14 +284,11 @@ def growth(options: argparse.Namespace) -> Figures:
 
 
 def together(options: argparse.Namespace) -> Figures:
-    """Eight conversations at once, against one batch on the unpatched engines."""
+    """Eight conversations at once, against one batch on the unpatched engine of our release."""
     pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
     ours = {budget: pair.conversations("together", budget) for budget in (0, 6144)}
     peers = {
-        f"{release} {layout}": pair.stock(
-            "together", layout, rounds=3, program=program, context=8192
-        )
-        for release, program in (("pinned", options.pinned), ("newest", options.stock))
+        layout: pair.stock("together", layout, rounds=3, program=options.pinned, context=8192)
         for layout in ("unified", "streams")
     }
     for name, peer in peers.items():
@@ -293,7 +302,9 @@ def turns(options: argparse.Namespace) -> Figures:
     """Eight conversations of 3,800 tokens in turn in 6 GiB, against llama-server."""
     pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
     ours = pair.conversations("turns", 6144)
-    peer = llama_server.in_turn(options.server, pair.llm, options.threads)
+    # One slot is what 6 GiB hold. The other conversations are in its cache in RAM.
+    with llama_server(options, "-m", pair.llm, "-np", 1, "-c", 4096) as url:
+        peer = servers.in_turn(url, ["llm"] * 8)
     show_medians(f"first token, {max(ours['evaluated'])} read", ours["first_token"], peer)
     show_medians("the same with saving what is new", ours["whole"], peer)
     return {"ours": ours, "peer": peer}
@@ -313,6 +324,43 @@ def models(options: argparse.Namespace) -> Figures:
     show_medians("the later loads against our first", ours["loads"][1:], ours["loads"][:1])
     print(f"the peaks were {ours['peak'] // MIB} MiB, and {ours['ram'] // MIB} MiB of RAM")
     return {"ours": ours, "peer": peer}
+
+
+def router(options: argparse.Namespace) -> Figures:
+    """Two models in turn in 6 GiB through the server, against llama-server as a router."""
+    pair, names = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b"), ["a", "b"]
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            os.symlink(pair.llm, f"{folder}/{name}.gguf")
+        with our_server(options, "--models", folder, "--vram", "6G") as url:
+            ours = servers.in_turn(url, names)
+        routing = ("--models-dir", folder, "--models-max", 1, "-np", 1, "-c", 4096)
+        with llama_server(options, *routing) as url:
+            peer = servers.in_turn(url, names)
+    show_medians("first token, two models in turn", ours, peer)
+    return {"ours": ours, "peer": peer}
+
+
+def clients(options: argparse.Namespace) -> Figures:
+    """One client and eight on one model through the server, against llama-server."""
+    pair = Pair(options, "synthetic:whisper-toy", "synthetic:llama-8b")
+    with our_server(options, "synthetic:llama-8b") as url:
+        ours = {count: servers.at_once(url, "synthetic:llama-8b", count) for count in (1, 8)}
+    peers = {}
+    for count, cache in ((1, "-kvu"), (8, "-kvu"), (8, "-no-kvu")):
+        with llama_server(options, "-m", pair.llm, "-np", count, "-c", 8192, cache) as url:
+            times = peers[f"{count} {cache}"] = servers.at_once(url, "llm", count)
+        show_medians(f"1000 tokens for {count} against {cache}", ours[count], times)
+    return {"ours": ours, "peers": peers}
+
+
+def spoken(options: argparse.Namespace) -> Figures:
+    """From the end of speech to the first token in 6 GiB, over the network against in the library."""
+    pair = reference(options)
+    command = (options.spoken, "cuda0", 6144, pair.whisper, pair.llm, "samples/turn-1.wav")
+    figures = dict(json.loads(output_of(*command)))
+    show_medians("a spoken turn against the library", figures["network"], figures["library"])
+    return figures
 
 
 def cpu(options: argparse.Namespace) -> Figures:
@@ -341,6 +389,9 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
         together,
         turns,
         models,
+        router,
+        clients,
+        spoken,
         cpu,
     )
 }
@@ -354,6 +405,7 @@ def main() -> None:
     parser.add_argument("--stock", default="../newest-bundle/bin/stock", help="the newest release")
     parser.add_argument("--pinned", default="bin/stock", help="the release that we patch")
     parser.add_argument("--conversations", default="bin/conversations")
+    parser.add_argument("--spoken", default="bin/spoken")
     parser.add_argument("--server", default="../newest-bundle/bin/llama-server-unpatched")
     parser.add_argument("--threads", type=int, default=min(12, os.cpu_count() or 1))
     parser.add_argument("--json", type=Path, help="write every figure to this file")

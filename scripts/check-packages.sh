@@ -38,7 +38,7 @@ grep --max-count 1 -E 'duplicate symbol|multiple definition' errors
 
 echo "from read-only packages"
 cd "$repository"
-cargo package --quiet --no-verify --package ggml-residency --package ggml-turns-sys --package ggml-safe --package ggml-turns
+cargo package --quiet --no-verify --workspace --exclude xtask
 for archive in "$CARGO_TARGET_DIR"/package/*.crate; do
     tar --extract --file "$archive" --directory "$work"
 done

@@ -7,6 +7,10 @@ cuda_toolkit() {
     nvcc=$(PATH=${CUDA_PATH:+$CUDA_PATH/bin:}$PATH:/usr/local/cuda/bin command -v nvcc) && dirname "$(dirname "$nvcc")"
 }
 
+has_cuda() {
+    cuda_toolkit > /dev/null && nvidia-smi --list-gpus > /dev/null 2>&1
+}
+
 # Builds what `make test` runs, and prints cargo's JSON messages.
 build_tests() {
     cargo test --workspace --no-run --message-format json-render-diagnostics

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-if cuda_toolkit > /dev/null && nvidia-smi --list-gpus > /dev/null 2>&1; then
+if has_cuda; then
     echo "Running on CUDA. The first build takes a while."
     features=cuda device=cuda0 room_mib=900
 else

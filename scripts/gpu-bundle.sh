@@ -8,10 +8,10 @@ bundle=target/gpu-bundle
 export GGML_SYS_CPU=${GGML_SYS_CPU:-avx2}
 
 messages=$(cargo build --release --target-dir target/cuda --features cuda --package ggml-turns --package ggml-safe \
-    --bin ggml-turns --test suite --bench graph --bench chat --bench conversations --message-format json-render-diagnostics)
+    --bin ggml-turns --test suite --bench graph --bench chat --bench conversations --bench spoken --message-format json-render-diagnostics)
 rm -rf "$bundle"
 mkdir -p "$bundle/bin" "$bundle/tests"
-for name in ggml-turns suite graph chat conversations; do
+for name in ggml-turns suite graph chat conversations spoken; do
     strip -o "$bundle/bin/$name" "$(executable "$name" <<< "$messages")"
 done
 native=$(native_folder <<< "$messages")

@@ -10,7 +10,7 @@ cargo clippy --workspace --all-targets --all-features -- --deny warnings
 for features in {,llama},{,whisper},{,sim}; do
     cargo clippy --quiet --package ggml-safe --all-targets --features "$features" -- --deny warnings
 done
-cargo doc --quiet --no-deps --package ggml-residency --package ggml-safe --package ggml-turns-sys --all-features
+cargo doc --quiet --no-deps --workspace --exclude ggml-turns --exclude xtask --all-features
 
 shellcheck --external-sources .ci/run scripts/*.sh tests/data/audio/make.sh
 ruff check --quiet

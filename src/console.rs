@@ -22,6 +22,24 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(serde_json::to_string(value)?.chars().map(escape).collect::<String>() + "\n")
 }
 
+/// Prints rows in columns. The first `texts` columns are aligned to the left, and the rest to the right.
+pub fn print_table<const N: usize>(
+    texts: usize,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows));
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            let cell = cell.replace(['\n', '\t'], " ");
+            if column < texts { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        });
+        print(format!("{}\n", Vec::from_iter(cells).join("  ").trim_end()))
+    })
+}
+
 /// Prints a line of progress. With no one reading, the work goes on.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(text));

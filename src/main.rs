@@ -10,7 +10,7 @@ mod models;
 mod placement;
 mod setup;
 mod size;
-mod subtitles;
+mod text;
 
 use std::io;
 use std::process::ExitCode;
@@ -19,10 +19,11 @@ use clap::Parser;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-/// Talk to a language model, with whisper.cpp and llama.cpp taking turns on one GPU.
+/// Serve and talk to language and speech models that take turns on one GPU.
 #[derive(Parser)]
 #[command(version, long_version = provenance(), after_help = "\
 Examples:
+  ggml-turns serve --models ~/models
   ggml-turns talk question.wav follow-up.wav
   ggml-turns talk --vram 6G --llm llama-3.1-8b.gguf --whisper ggml-large-v3.bin
   ggml-turns transcribe --format srt lecture.m4a

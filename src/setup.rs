@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use ggml_models::{Kind, ModelSource, Outline};
 use ggml_safe::{
     Audio, Bytes, CacheType, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan,
     TranscribeOptions, Transcript, Whisper, WhisperOptions,
 };
 
 use crate::console;
-use crate::models::{self, DEFAULT_LLM, DEFAULT_WHISPER, Kind, ModelSource};
+use crate::models::{DEFAULT_LLM, DEFAULT_WHISPER, DEFAULT_WHISPER_SHAPES, resolver};
 use crate::size::Size;
 
 #[derive(clap::Args)]
@@ -37,6 +38,13 @@ pub struct BudgetArguments {
     ram: Option<Size>,
 }
 
+#[derive(clap::Args)]
+pub struct IdleArguments {
+    /// Give the whole GPU back after being idle this long, such as 30s or 2h
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub keep_alive: Duration,
+}
+
 impl DeviceArguments {
     /// A builder for the device, with `auto` decided.
     pub fn builder(&self, budget: Option<Size>) -> Result<GpuBuilder> {
@@ -46,7 +54,7 @@ impl DeviceArguments {
             Some(budget) => builder.budget(budget.bytes(info.memory.total)),
             None => builder,
         };
-        let builder = match models::cache::folder() {
+        let builder = match ggml_models::cache_folder() {
             Ok(folder) => builder.cache_folder(folder),
             Err(_) => builder,
         };
@@ -104,7 +112,14 @@ pub struct WhisperArguments {
 
 impl WhisperArguments {
     pub fn path(&self) -> Result<PathBuf> {
-        models::resolve(&self.whisper, Some(Kind::Whisper))
+        Ok(resolver().expecting(Kind::Whisper).resolve(&self.whisper)?)
+    }
+
+    /// A file to estimate with. The default model is not downloaded for that, since a synthetic one has its shapes.
+    pub fn outline(&self) -> Result<Outline> {
+        let source =
+            if self.whisper.to_string() == DEFAULT_WHISPER { &DEFAULT_WHISPER_SHAPES.parse()? } else { &self.whisper };
+        Ok(resolver().expecting(Kind::Whisper).outline(source)?)
     }
 
     /// Finds a mistake in a file's name now, without downloading or converting anything.
@@ -175,7 +190,7 @@ pub struct LlmArguments {
     gpu_layers: LlamaOptions,
 }
 
-fn parse_layers(text: &str) -> Result<LlamaOptions, &'static str> {
+pub fn parse_layers(text: &str) -> Result<LlamaOptions, &'static str> {
     let gpu_layers = match &*text.trim().to_ascii_lowercase() {
         "auto" => None,
         "all" => Some(u32::MAX),
@@ -184,7 +199,7 @@ fn parse_layers(text: &str) -> Result<LlamaOptions, &'static str> {
     Ok(LlamaOptions { gpu_layers })
 }
 
-fn parse_cache_type(text: &str) -> Result<CacheType, &'static str> {
+pub fn parse_cache_type(text: &str) -> Result<CacheType, &'static str> {
     match &*text.trim().to_ascii_lowercase() {
         "f16" => Ok(CacheType::F16),
         "q8_0" => Ok(CacheType::Q8_0),
@@ -194,9 +209,17 @@ fn parse_cache_type(text: &str) -> Result<CacheType, &'static str> {
 }
 
 impl LlmArguments {
-    /// The model's file, and the settings with which it fits.
-    pub fn fit(&self, gpu: &Gpu, threads: Option<NonZero<usize>>) -> Result<(PathBuf, Plan)> {
-        let path = models::resolve(&self.llm, Some(Kind::Llm))?;
+    pub fn path(&self) -> Result<PathBuf> {
+        Ok(resolver().expecting(Kind::Llm).resolve(&self.llm)?)
+    }
+
+    /// A file to estimate with.
+    pub fn outline(&self) -> Result<Outline> {
+        Ok(resolver().expecting(Kind::Llm).outline(&self.llm)?)
+    }
+
+    /// The settings with which the model in `path` fits.
+    pub fn fit(&self, gpu: &Gpu, path: &Path, threads: Option<NonZero<usize>>) -> Result<Plan> {
         let context = ContextOptions {
             size: self.ctx,
             batch: self.batch,
@@ -204,12 +227,11 @@ impl LlmArguments {
             threads,
             ..ContextOptions::default()
         };
-        let plan = Llama::fit(gpu, &path, &self.gpu_layers, &context).map_err(advise(match self {
+        Llama::fit(gpu, path, &self.gpu_layers, &context).map_err(advise(match self {
             Self { ctx: None, batch: None, gpu_layers: LlamaOptions { gpu_layers: None }, .. } => {
                 "choose a smaller --llm"
             }
             _ => "lower or leave out --gpu-layers, --ctx and --batch",
-        }))?;
-        Ok((path, plan))
+        }))
     }
 }

@@ -46,6 +46,11 @@ impl Overhead {
         self.current
     }
 
+    /// What libraries hold for owners, and would free with them.
+    pub fn announced(&self) -> u64 {
+        self.all_announced
+    }
+
     pub fn is_context_measured(&self) -> bool {
         self.context.is_some()
     }

@@ -26,6 +26,8 @@ pub struct ModelFacts {
     pub layer_bytes: Vec<u64>,
     /// The bytes outside those: embeddings and the output layer.
     pub other_bytes: u64,
+    /// Whether it is made for embeddings, and not for predicting tokens.
+    pub is_for_embeddings: bool,
     pub(crate) has_indexer: bool,
 }
 
@@ -54,7 +56,10 @@ impl ModelFacts {
             .max_by_key(|&(dtype, bytes)| (bytes, dtype.id()))
             .map_or(embeddings.dtype, |(dtype, _)| dtype);
         let has_indexer = number(INDEXER_KEY).is_ok();
+        let is_causal = parts[0].get(&format!("{architecture}.attention.causal"))?.unwrap_or(true);
+        let is_for_embeddings = !is_causal || number("pooling_type").is_ok_and(|pooling| pooling > 0);
         Ok(Self {
+            is_for_embeddings,
             has_indexer,
             architecture,
             dtype,

@@ -27,12 +27,15 @@
 //! | none | [`Gpu`] on the CPU, your own [`graph`]s, and [`gguf`] files |
 //! | `llama` | language models and chats |
 //! | `whisper` | speech recognition |
+//! | both | a `catalog` of models that are loaded at their first use, for servers |
 //! | `cuda` | NVIDIA GPUs; it needs the CUDA toolkit to build |
 //! | `sim` | a simulated GPU, for testing without a card |
 //!
 //! Engine logs and switches go to [`tracing`]; the library prints nothing.
 
 mod audio;
+#[cfg(all(feature = "llama", feature = "whisper"))]
+pub mod catalog;
 #[cfg(feature = "llama")]
 mod chat;
 mod device;
@@ -64,8 +67,8 @@ mod whisper;
 pub use audio::{Audio, AudioBuilder};
 #[cfg(feature = "llama")]
 pub use chat::{
-    Abilities, Chat, ChatOptions, Event, LogProbability, Message, Reasoning, Reply, ReplyInfo, ReplyOptions, Responder,
-    ResponderOptions, Resumed, Role, Stop, Tool, ToolCall, ToolChoice,
+    Abilities, Chat, ChatOptions, Completer, Event, LogProbability, Message, Reasoning, Reply, ReplyInfo, ReplyOptions,
+    Responder, ResponderOptions, Resumed, Role, Stop, Tool, ToolCall, ToolChoice,
 };
 pub use device::{Device, DeviceInfo, devices};
 pub use dtype::DType;

@@ -56,6 +56,8 @@ pub struct Footprint {
     pub host: u64,
     /// The part of that which the device reads over the link, because it does not fit.
     pub spilled: u64,
+    /// Its weights that have to be read from their file again.
+    pub on_disk: u64,
 }
 
 /// What a model would take, from a dry run of the engine's own allocator.

@@ -27,9 +27,9 @@ pub struct Estimate {
 impl Estimate {
     pub fn run(self) -> Result<()> {
         let gpu = self.budget.open(|builder| builder)?;
-        let whisper = Whisper::estimate(&gpu, self.whisper.path()?, &self.budget.device.whisper_options())?;
+        let whisper = Whisper::estimate(&gpu, self.whisper.outline()?, &self.budget.device.whisper_options())?;
         // This comes first because it may measure the context.
-        let (_, plan) = self.llm.fit(&gpu, self.budget.device.threads)?;
+        let plan = self.llm.fit(&gpu, self.llm.outline()?.as_ref(), self.budget.device.threads)?;
         let (device, status) = (gpu.device(), gpu.status());
         let (needed, available) = (whisper.device.total(), status.budget.saturating_sub(status.reserved));
         if needed > available {

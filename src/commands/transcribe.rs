@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use ggml_audio::subtitles;
 use ggml_safe::{Transcript, Whisper};
 use serde_json::json;
 
 use crate::setup::{BudgetArguments, SpeechArguments, advise_on_whisper};
-use crate::{audio, console, subtitles};
+use crate::{audio, console};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -55,7 +56,7 @@ impl Transcribe {
     }
 
     fn print(&self, path: &Path, transcript: &Transcript) -> Result<()> {
-        let cues = transcript.segments().iter().map(|segment| (segment.start, segment.end, segment.text.trim()));
+        let cues = subtitles::cues(transcript);
         match self.format {
             Format::Text => console::print(format!("{}\n", transcript.text())),
             Format::Srt => console::print(subtitles::srt(cues)),

@@ -3,6 +3,7 @@
 //! CONTRIBUTING.md lists the variables that choose the device, the command and the models.
 
 mod batching;
+mod catalog;
 mod chat;
 mod checkpoints;
 mod command;
@@ -24,6 +25,7 @@ mod release;
 mod replies;
 mod sampling;
 mod schemas;
+mod server;
 mod session;
 mod sharing;
 mod support;

@@ -4,6 +4,8 @@ mod downloads;
 mod fixtures;
 mod folders;
 mod mock_hub;
+mod names;
+mod store;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -41,9 +43,15 @@ impl User {
     }
 
     fn command(&self, model: impl AsRef<OsStr>) -> Command {
-        let mut command = crate::support::command("pull");
-        command.arg(model).current_dir(&self.home).stdout(Stdio::piped()).stderr(Stdio::piped());
-        for inherited in ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"] {
+        let mut command = self.subcommand("pull");
+        command.arg(model);
+        command
+    }
+
+    fn subcommand(&self, name: &str) -> Command {
+        let mut command = crate::support::command(name);
+        command.current_dir(&self.home).stdout(Stdio::piped()).stderr(Stdio::piped());
+        for inherited in ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE"] {
             command.env_remove(inherited);
         }
         command.env("HF_ENDPOINT", self.hub.url()).env("NO_PROXY", "127.0.0.1");

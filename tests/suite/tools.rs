@@ -32,7 +32,7 @@ pub fn with_tools(tool_choice: ToolChoice) -> ReplyOptions {
     ReplyOptions { tools, tool_choice, sampling: Sampling::greedy(), max_tokens: Some(300), ..ReplyOptions::default() }
 }
 
-fn call(name: &str, arguments: &str) -> String {
+pub fn call(name: &str, arguments: &str) -> String {
     format!(r#"<call>{{"name": "{name}", "arguments": {arguments}}}</call>"#)
 }
 
@@ -90,6 +90,16 @@ fn the_choice_decides_whether_and_what_the_model_calls() {
     let (responder, choices) = (model().responder(), [ToolChoice::Auto, ToolChoice::Named("clock".to_owned())]);
     let [auto, named] = choices.map(|choice| responder.prompt_for(&[question()], &with_tools(choice)).unwrap());
     assert_eq!(auto, named);
+}
+
+#[test]
+fn with_tools_and_a_schema_the_reply_is_whichever_the_model_begins() {
+    let options = ReplyOptions { schema: Some(json!({"enum": ["sunny"]})), ..with_tools(ToolChoice::Auto) };
+    let calling = model().say(&call("clock", "{}"), 3, &[question()], &options);
+    assert_eq!((calling.calls(), calling.info.stop), (vec![("clock", json!({}))], Stop::ToolCalls));
+    assert_eq!(calling.info.prompt_tokens_evaluated, calling.info.prompt_tokens);
+    let answering = model().say("It is sunny.", 3, &[question()], &options);
+    assert_eq!((answering.message.content.trim(), answering.info.stop), ("\"sunny\"", Stop::End));
 }
 
 #[test]

@@ -46,6 +46,8 @@ pub struct Holdings {
     pub copied: u64,
     /// Those that graphs read from RAM.
     pub spilled: u64,
+    /// Those that are only in their file.
+    pub on_disk: u64,
 }
 
 /// Questions.
@@ -115,9 +117,9 @@ impl Policy {
 
     /// One owner's pages.
     pub fn holdings(&self, owner: OwnerId) -> Holdings {
-        let [resident, copied, spilled] =
-            [Sum::Charged, Sum::Copied, Sum::Spilled].map(|sum| self.0.table.sum_of(owner, sum));
-        Holdings { resident, copied, spilled }
+        let [resident, copied, spilled, on_disk] =
+            [Sum::Charged, Sum::Copied, Sum::Spilled, Sum::Uncopied].map(|sum| self.0.table.sum_of(owner, sum));
+        Holdings { resident, copied, spilled, on_disk }
     }
 
     /// Each of an owner's buffers, with its kind and size. Of a cache, only the pages with contents count.
@@ -131,6 +133,11 @@ impl Policy {
     /// What a buffer holds.
     pub fn kind_of(&self, buffer: BufferId) -> Option<Kind> {
         self.0.table.buffer(buffer).map(|buffer| buffer.kind)
+    }
+
+    /// The part of what is reserved that would be freed with its owners.
+    pub fn reserved_for_owners(&self) -> u64 {
+        self.0.room.overhead.announced()
     }
 
     /// A buffer's owner.

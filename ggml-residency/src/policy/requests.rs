@@ -127,6 +127,11 @@ impl Policy {
         }
     }
 
+    /// Says that `caller` has no further call coming, so that nobody need wait out its pause.
+    pub fn step_aside(&mut self, caller: Caller) {
+        self.0.seats.vacate_for(caller, OwnerId::default());
+    }
+
     /// Starts copying out the weights that the first switches to and from `user` would otherwise read from their files.
     pub fn save_ahead(&mut self, user: OwnerId) {
         let pages = jobs::future_victims(&self.0, user);

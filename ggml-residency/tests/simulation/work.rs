@@ -46,6 +46,7 @@ impl World {
             15 => return self.policy.save_ahead(model.owner),
             16..=18 => in_call(&[Step::Resize]),
             10..=11 => vec![Step::Remove],
+            12 if self.random.bool() => return self.policy.step_aside(identity(index)),
             12 => return self.policy.prefetch(self.now, identity(index), model.owner),
             13 => {
                 self.policy.set_pinned(self.now, model.owner, false);

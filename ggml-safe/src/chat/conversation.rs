@@ -1,8 +1,9 @@
 //! A conversation that keeps its history.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use super::prompt::Prompt;
+use super::prompt::{Prompt, Prompter};
 use super::schema::Schemas;
 use super::session::Known;
 use super::{
@@ -95,12 +96,17 @@ impl Chat {
         messages: impl IntoIterator<Item = Message>,
         progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Reply<'_>> {
-        let (added, schemas) = (Vec::from_iter(messages), Schemas::new(&self.options)?);
-        self.responder.prompter.check(&Vec::from_iter(self.messages().iter().chain(&added)), &self.options)?;
-        let (prompt, dropped) = self.fit(&added, &schemas)?;
+        let (added, prompter) = (Vec::from_iter(messages), Arc::clone(&self.responder.prompter));
+        prompter.check(&Vec::from_iter(self.messages().iter().chain(&added)), &self.options)?;
+        let (size, mut dropped) = (self.context().size(), 0);
+        let prompt = |options: &ReplyOptions, schemas: &Schemas| {
+            let prompt;
+            (prompt, dropped) = fit(&self.history, &added, size, &prompter, options, schemas)?;
+            Ok(prompt)
+        };
         // With a seed, a repeated question still gets draws of its own.
-        let seed_offset = self.messages().len() as u32;
-        let mut reply = self.responder.begin(prompt, &self.options, schemas, seed_offset, progress)?;
+        let seed_offset = self.history.messages.len() as u32;
+        let mut reply = self.responder.begin(prompt, &self.options, seed_offset, progress)?;
         self.history.begin_reply(added, dropped);
         (reply.info.dropped_messages, reply.history) = (dropped, Some(&mut self.history));
         Ok(reply)
@@ -146,7 +152,9 @@ impl Chat {
 
     /// The tokens that the model would be given if the user now said `text`.
     pub fn prompt_for(&self, text: &str) -> Result<Vec<Token>> {
-        let (prompt, _) = self.fit(&[Message::new(Role::User, text)], &Schemas::new(&self.options)?)?;
+        let (added, schemas) = ([Message::new(Role::User, text)], Schemas::new(&self.options)?);
+        let (prompt, _) =
+            fit(&self.history, &added, self.context().size(), &self.responder.prompter, &self.options, &schemas)?;
         self.responder.check_size(&prompt.tokens).map(|()| prompt.tokens)
     }
 
@@ -161,12 +169,19 @@ impl Chat {
         }
         self.history.replace(messages, dropped);
     }
+}
 
-    fn fit(&self, added: &[Message], schemas: &Schemas) -> Result<(Prompt, usize)> {
-        let size = self.context().size();
-        let room = size - self.options.max_tokens.unwrap_or(usize::MAX).min(size / 4);
-        self.history.fit(added, room, |messages| self.responder.prompter.prompt(messages, &self.options, schemas))
-    }
+/// The prompt that leaves room for a reply in a context of `size`, and how many messages it leaves out.
+fn fit(
+    history: &History,
+    added: &[Message],
+    size: usize,
+    prompter: &Prompter,
+    options: &ReplyOptions,
+    schemas: &Schemas,
+) -> Result<(Prompt, usize)> {
+    let room = size - options.max_tokens.unwrap_or(usize::MAX).min(size / 4);
+    history.fit(added, room, |messages| prompter.prompt(messages, options, schemas))
 }
 
 impl HasOwner for Chat {

@@ -16,7 +16,8 @@ const PARSING_PAUSE: u32 = 200;
 
 #[derive(Debug)]
 pub(super) struct Decoder {
-    parser: Parser,
+    /// `None` for plain text.
+    parser: Option<Parser>,
     generation_prompt: String,
     unknown_reasoning: Option<ReasoningTags>,
     answer_start: String,
@@ -121,7 +122,10 @@ impl Decoder {
             [..self.output.len() - if is_partial { unfinished_length(&self.output, &self.ends) } else { 0 }];
         let (reasoning, rest) =
             self.unknown_reasoning.as_ref().map_or(("", output), |tags| tags.split(output, is_partial));
-        let parsed = self.parser.parse(&self.generation_prompt, rest, is_partial)?;
+        let parsed = match &self.parser {
+            Some(parser) => parser.parse(&self.generation_prompt, rest, is_partial)?,
+            None => Some(Parsed { text: rest.to_owned(), ..Parsed::default() }),
+        };
         Ok(parsed.map(|Parsed { text, reasoning: known, calls }| {
             let is_held = is_partial && self.answer_start.starts_with(&text);
             let text = if is_held { "" } else { text.strip_prefix(&self.answer_start).unwrap_or(&text) };

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::decoder::Decoder;
-use super::prompt::{Prompt, Prompter};
+use super::prompt::Format;
 use super::schema::Schemas;
 use super::template::{GrammarStart, unusable};
 use super::trigger::Trigger;
@@ -18,8 +18,8 @@ pub(super) struct Generation {
     schemas: Schemas,
     /// The grammar of the calls, until the model begins one.
     waiting: Option<(Constraint, Cue)>,
-    /// The control tokens that are left out of the output, in order.
-    hidden: Vec<Token>,
+    /// The control tokens that are left out of the output, in order. Plain text leaves them all out.
+    hidden: Option<Vec<Token>>,
     log_probabilities: Option<usize>,
     must_call: bool,
     model: Llama,
@@ -36,16 +36,15 @@ impl Generation {
     /// `seed_offset` is added to the seed, if there is one.
     pub fn new(
         model: &Llama,
-        prompter: &Prompter,
-        prompt: Prompt,
+        prompt: &[Token],
+        format: Format,
         options: &ReplyOptions,
         schemas: Schemas,
         seed_offset: u32,
     ) -> Result<Self> {
         let seed = options.sampling.seed.map(|seed| seed.wrapping_add(seed_offset));
         let mut sampler = Sampler::new(model, &Sampling { seed, ..options.sampling.clone() })?;
-        let id_seed = xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&prompt.tokens));
-        let format = prompter.format(prompt, options, &schemas)?;
+        let id_seed = xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(prompt));
 
         let mut waiting = None;
         if let Some(grammar) = &format.layout.grammar {
@@ -66,7 +65,7 @@ impl Generation {
             sampler,
             schemas,
             waiting,
-            hidden: format.hidden.clone(),
+            hidden: format.parser.is_some().then(|| format.hidden.clone()),
             decoder: Decoder::new(format, options, id_seed),
             log_probabilities: options.log_probabilities,
             must_call: options.must_call(),
@@ -87,8 +86,8 @@ impl Generation {
         if let Some(alternatives) = self.log_probabilities {
             events.push(Event::token(vocabulary, logits, token, alternatives)?);
         }
-        let stop =
-            self.decoder.push(&vocabulary.bytes_as(token, self.hidden.binary_search(&token).is_err())?, events)?;
+        let is_shown = self.hidden.as_ref().is_some_and(|hidden| hidden.binary_search(&token).is_err());
+        let stop = self.decoder.push(&vocabulary.bytes_as(token, is_shown)?, events)?;
 
         let output = self.decoder.output();
         let begun = self.waiting.as_mut().filter(|_| stop.is_none()).and_then(|(_, cue)| match cue {

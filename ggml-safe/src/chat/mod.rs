@@ -3,6 +3,7 @@
 //! A `Prompter` turns messages into tokens, and a `Generation` turns logits into a reply. A [`Responder`] runs the two
 //! on a context, and a [`Chat`] adds a history.
 
+mod completer;
 mod conversation;
 mod decoder;
 mod describe;
@@ -23,6 +24,7 @@ mod tags;
 mod template;
 mod trigger;
 
+pub use completer::Completer;
 pub use conversation::{Chat, ChatOptions};
 pub use event::{Event, LogProbability};
 use history::History;

@@ -58,6 +58,17 @@ pub enum Reasoning {
     Effort(String),
 }
 
+impl From<&str> for Reasoning {
+    /// Reads `on`, and `off` or `none`, in any letter case. Any other word is an effort.
+    fn from(word: &str) -> Self {
+        match &*word.trim().to_lowercase() {
+            "on" => Self::On,
+            "off" | "none" => Self::Off,
+            effort => Self::Effort(effort.to_owned()),
+        }
+    }
+}
+
 /// How to make one reply. An option that cannot be honoured is an error.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplyOptions {
@@ -69,7 +80,7 @@ pub struct ReplyOptions {
     /// The reply ends before the first of these in its text. There can be 64, of up to 256 bytes.
     pub stop: Vec<String>,
     /// A JSON Schema that the text must follow. Most templates do not show it to the model, so say in a message what
-    /// you want. With tools, the choice must be [`ToolChoice::None`].
+    /// you want. With tools, the reply is either calls or such a text.
     pub schema: Option<Value>,
     /// Up to 512 tools.
     pub tools: Vec<Tool>,
@@ -152,8 +163,6 @@ impl ReplyOptions {
                 "the reply must call a tool, and there are none".to_owned()
             } else if self.sampling.grammar.is_some() && (can_call || self.schema.is_some()) {
                 "a grammar cannot be combined with a schema or with tool calls".to_owned()
-            } else if self.schema.is_some() && can_call {
-                "a reply with a schema cannot call tools: set the tool choice to none".to_owned()
             } else {
                 return None;
             },

@@ -35,10 +35,11 @@ pub(super) struct Prompt {
     opening: String,
 }
 
-/// How the reply to a prompt is written.
+/// How the reply to a prompt is written. The default is plain text.
+#[derive(Default)]
 pub(super) struct Format {
     pub layout: Layout,
-    pub parser: Parser,
+    pub parser: Option<Parser>,
     /// The start of the reply, which the prompt already has.
     pub opening: String,
     pub is_reasoning_skipped: bool,
@@ -174,6 +175,7 @@ impl Prompter {
             None => (opening, None),
         };
         let answer_start = self.survey.unknown_reasoning.iter().map(|tags| &*tags.answer_start).collect();
+        let parser = Some(parser);
         Ok(Format { layout, parser, opening, is_reasoning_skipped, unknown_reasoning, answer_start, shown, hidden })
     }
 

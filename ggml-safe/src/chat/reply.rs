@@ -143,6 +143,18 @@ impl<'a> Reply<'a> {
         Ok(self.message())
     }
 
+    /// Reads up to the first text or call.
+    pub(super) fn begins_with_call(&mut self, mut progress: impl FnMut(f32) -> ControlFlow<()>) -> Result<bool> {
+        while let Some(events) = self.step_events() {
+            if let Some(first) = events?.iter().find(|event| matches!(event, Event::Text(_) | Event::Call { .. })) {
+                return Ok(matches!(first, Event::Call { .. }));
+            } else if progress(1.0).is_break() {
+                return Err(Error::Cancelled);
+            }
+        }
+        Ok(false)
+    }
+
     fn generate(&mut self, events: &mut Vec<Event>) -> Result<Option<Stop>> {
         if self.context.own_canceller().count() != self.cancellations {
             return Err(Error::Cancelled);

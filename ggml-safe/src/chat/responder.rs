@@ -1,11 +1,12 @@
 //! Replies without a history: messages go in, and a reply comes out.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::generation::Generation;
 use super::prompt::{Prompt, Prompter};
 use super::schema::Schemas;
-use super::{Abilities, Message, Reply, ReplyOptions};
+use super::{Abilities, Message, Reply, ReplyOptions, ToolChoice};
 use crate::owner::Owner;
 use crate::resident::sealed::HasOwner;
 use crate::{Context, ContextOptions, Error, Llama, Result, Token};
@@ -24,14 +25,14 @@ pub struct ResponderOptions {
 #[derive(Debug)]
 pub struct Responder {
     pub(super) context: Context,
-    pub(super) prompter: Prompter,
+    pub(super) prompter: Arc<Prompter>,
 }
 
 impl Llama {
     /// Creates a responder. Those with the same context options share their cache, with each other and with chats.
     pub fn responder(&self, options: ResponderOptions) -> Result<Responder> {
         Ok(Responder {
-            prompter: Prompter::new(self, options.template.as_deref())?,
+            prompter: Arc::new(Prompter::new(self, options.template.as_deref())?),
             context: self.shared_context(options.context)?,
         })
     }
@@ -51,10 +52,14 @@ impl Responder {
         options: &ReplyOptions,
         progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Reply<'_>> {
-        let (messages, schemas) = (Vec::from_iter(messages), Schemas::new(options)?);
-        self.prompter.check(&messages, options)?;
-        let prompt = self.prompter.prompt(&messages, options, &schemas)?;
-        self.begin(prompt, options, schemas, 0, progress)
+        let (messages, prompter) = (Vec::from_iter(messages), Arc::clone(&self.prompter));
+        prompter.check(&messages, options)?;
+        self.begin(|options, schemas| prompter.prompt(&messages, options, schemas), options, 0, progress)
+    }
+
+    /// Another responder with the same model and options, for another thread. This takes no turn and no time.
+    pub fn sibling(&self) -> Self {
+        Self { context: self.context.sibling(), prompter: Arc::clone(&self.prompter) }
     }
 
     /// The tokens that the model would be given, even where a reply would be refused because the template leaves something out.
@@ -72,17 +77,44 @@ impl Responder {
         &self.context
     }
 
+    /// No grammar allows both calls and a text with a schema. With both, a trial finds which of them the model wants.
     pub(super) fn begin(
         &mut self,
-        prompt: Prompt,
+        mut prompt: impl FnMut(&ReplyOptions, &Schemas) -> Result<Prompt>,
         options: &ReplyOptions,
-        schemas: Schemas,
+        seed_offset: u32,
+        mut progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Reply<'_>> {
+        if options.schema.is_none() || options.most_calls() == 0 {
+            return self.begin_as(prompt, options, seed_offset, progress);
+        }
+        let (mut chosen, mut evaluated) = (ReplyOptions { schema: None, ..options.clone() }, None);
+        if !options.must_call() {
+            let mut trial = self.begin_as(&mut prompt, &chosen, seed_offset, &mut progress)?;
+            evaluated = Some(trial.info.prompt_tokens_evaluated);
+            (chosen.tool_choice, chosen.schema) = match trial.begins_with_call(&mut progress)? {
+                true => (ToolChoice::Required, None),
+                false => (ToolChoice::None, options.schema.clone()),
+            };
+        }
+        let mut reply = self.begin_as(prompt, &chosen, seed_offset, progress)?;
+        reply.info.prompt_tokens_evaluated = evaluated.unwrap_or(reply.info.prompt_tokens_evaluated);
+        Ok(reply)
+    }
+
+    fn begin_as(
+        &mut self,
+        prompt: impl FnOnce(&ReplyOptions, &Schemas) -> Result<Prompt>,
+        options: &ReplyOptions,
         seed_offset: u32,
         progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Reply<'_>> {
+        let schemas = Schemas::new(options)?;
+        let prompt = prompt(options, &schemas)?;
         let (tokens, settled) = (prompt.tokens.clone(), prompt.settled);
         self.check_size(&tokens)?;
-        let generation = Generation::new(self.context.model(), &self.prompter, prompt, options, schemas, seed_offset)?;
+        let format = self.prompter.format(prompt, options, &schemas)?;
+        let generation = Generation::new(self.context.model(), &tokens, format, options, schemas, seed_offset)?;
         Reply::begin(&mut self.context, &tokens, settled, generation, options.max_tokens, progress)
     }
 

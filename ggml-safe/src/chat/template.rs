@@ -65,7 +65,7 @@ pub(super) struct Capabilities {
 }
 
 /// A prompt, and what is known of the reply that follows it.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub(super) struct Layout {
     pub parts: Vec<Part>,
     /// The end of the prompt, with which the assistant's turn begins.

@@ -27,7 +27,7 @@ mod writer;
 
 pub use header::TensorInfo;
 pub use reader::Gguf;
-pub use split::{part_paths, parts};
+pub use split::{part_paths, parts, total_bytes};
 pub use value::Value;
 pub use writer::GgufWriter;
 

@@ -34,6 +34,11 @@ pub fn part_paths(first: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     Ok((1..=count).map(|part| first.with_file_name(name(part))).collect())
 }
 
+/// The size of those of a model's files that exist.
+pub fn total_bytes(first: impl AsRef<Path>) -> u64 {
+    part_paths(first).iter().flatten().filter_map(|part| Some(part.metadata().ok()?.len())).sum()
+}
+
 /// Opens every file of the model that starts at `first`: just that one, unless it is split.
 ///
 /// # Errors

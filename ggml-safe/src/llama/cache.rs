@@ -36,6 +36,8 @@ pub(super) struct Row(pub NonNull<f32>);
 
 // SAFETY: whoever reads it knows that the context is not being used.
 unsafe impl Send for Row {}
+// SAFETY: the logits are only read through it.
+unsafe impl Sync for Row {}
 
 /// Use and drop it only inside its owner's turns.
 #[derive(Debug)]

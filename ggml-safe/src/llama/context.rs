@@ -30,6 +30,11 @@ impl Context {
         Self { member: Member::new(pool), tokens: Arc::default(), settled: 0, logits: None, copied: Vec::new() }
     }
 
+    /// An empty one that shares the same cache. Call it only on a context whose cache is shared.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::new(Arc::clone(&self.member.pool))
+    }
+
     /// Its model.
     pub fn model(&self) -> &Llama {
         &self.member.pool.spec.model

@@ -69,7 +69,12 @@ impl Llama {
 }
 
 impl Embedder {
-    /// The embedding of `tokens`, not normalised. [`Vocabulary::tokenize_prompt`](crate::Vocabulary::tokenize_prompt)
+    /// The most tokens in a text.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The embedding of `tokens`, not normalised. [`Vocabulary::tokenize_document`](crate::Vocabulary::tokenize_document)
     /// adds the markers that the model expects.
     pub fn embed(&mut self, tokens: &[Token]) -> Result<Vec<f32>> {
         self.model.vocabulary().check_sequence(tokens, 0, self.size)?;

@@ -64,6 +64,16 @@ impl Sampling {
         Self { follows_model: true, ..Self::default() }
     }
 
+    /// Gives an error for a number that is out of range on any model.
+    pub fn check(&self) -> Result<()> {
+        match self.clone().numbers().iter().find(|number| !number.is_in_range()) {
+            Some(Number { name, value, range, .. }) => {
+                Err(Error::InvalidArgument(format!("{name} is {value}, outside {} to {}", range[0], range[1])))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The settings that apply on `model`, once they are known to be in range.
     pub(super) fn resolve(&self, model: &Llama) -> Result<Self> {
         let mut resolved = Self { follows_model: false, ..self.clone() };
@@ -79,10 +89,7 @@ impl Sampling {
                 resolved.top_k = recommended.top_k;
             }
         }
-        if let Some(Number { name, value, range, .. }) = resolved.numbers().iter().find(|number| !number.is_in_range())
-        {
-            return Err(Error::InvalidArgument(format!("{name} is {value}, outside {} to {}", range[0], range[1])));
-        }
+        resolved.check()?;
         for (&token, &bias) in &self.logit_bias {
             model.vocabulary().check(token)?;
             if bias.is_nan() || bias > MAX_BIAS {

@@ -41,6 +41,11 @@ impl<'a> Vocabulary<'a> {
         self.tokenize_as(prompt, true, true)
     }
 
+    /// Tokenizes plain text as [`tokenize`](Self::tokenize) does, and adds the start and end tokens that the model wants.
+    pub fn tokenize_document(self, text: &str) -> Result<Vec<Token>> {
+        self.tokenize_as(text, true, false)
+    }
+
     /// As [`tokenize_prompt`](Self::tokenize_prompt), with no start token.
     pub(super) fn tokenize_marked(self, text: &str) -> Result<Vec<Token>> {
         self.tokenize_as(text, false, true)
@@ -143,7 +148,7 @@ impl<'a> Vocabulary<'a> {
     }
 
     /// Whether `tokens` can follow `before` others in a context of `size`.
-    pub(super) fn check_sequence(self, tokens: &[Token], before: usize, size: usize) -> Result<()> {
+    pub(crate) fn check_sequence(self, tokens: &[Token], before: usize, size: usize) -> Result<()> {
         if tokens.is_empty() {
             return Err(Error::InvalidArgument("there are no tokens to evaluate".to_owned()));
         }

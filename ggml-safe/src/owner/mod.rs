@@ -61,6 +61,11 @@ impl Owner {
         &self.gpu
     }
 
+    #[cfg(all(feature = "llama", feature = "whisper"))]
+    pub(crate) fn id(&self) -> OwnerId {
+        self.id
+    }
+
     fn with_books<T>(&self, body: impl FnOnce(&mut Books) -> T) -> Option<T> {
         self.gpu.residency().map(|residency| residency.with_books(body))
     }

@@ -144,7 +144,15 @@ impl Books {
             resident: holdings.resident,
             host: holdings.copied + holdings.spilled,
             spilled: holdings.spilled,
+            on_disk: holdings.on_disk,
         }
+    }
+
+    /// Those of a model and of its contexts.
+    #[cfg(all(feature = "llama", feature = "whisper"))]
+    pub fn family_footprints(&self, model: OwnerId) -> Vec<Footprint> {
+        let family = self.owners.iter().filter(|(id, record)| *id == model || record.profile.parent == Some(model));
+        family.map(|(id, _)| self.footprint(id)).collect()
     }
 
     /// Oldest first.

@@ -82,6 +82,11 @@ impl Residency {
     pub fn prefetch(&self, user: ggml_residency::OwnerId) {
         self.tell(|books, now| books.policy.prefetch(now, this_caller(), user));
     }
+
+    #[cfg(all(feature = "llama", feature = "whisper"))]
+    pub fn step_aside(&self) {
+        self.tell(|books, _| books.policy.step_aside(this_caller()));
+    }
 }
 
 impl Lease<'_> {

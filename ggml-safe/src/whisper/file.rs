@@ -55,8 +55,13 @@ impl Drop for Model {
     }
 }
 
-/// ggml aborts on the shapes and types that a wrong header leads to.
-fn check_header(file: &File) -> Result<(), String> {
+/// Checks a model's header, and returns the size of its vocabulary.
+pub(super) fn vocabulary_size(path: &Path) -> Result<i32> {
+    check_header(&File::open(path).map_err(Error::io(path))?).map_err(|reason| Error::invalid_file(path, reason))
+}
+
+/// ggml aborts on the shapes and types that a wrong header leads to. Returns the size of the vocabulary.
+fn check_header(file: &File) -> Result<i32, String> {
     let mut bytes = [0; 15 * 4];
     file.read_exact_at(&mut bytes, 0).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => "the file is too short to be a whisper model".to_owned(),
@@ -102,7 +107,7 @@ fn check_header(file: &File) -> Result<(), String> {
     checks
         .iter()
         .find(|(_, is_valid)| !is_valid)
-        .map_or(Ok(()), |(what, _)| Err(format!("the header is damaged: invalid {what}")))
+        .map_or(Ok(vocabulary), |(what, _)| Err(format!("the header is damaged: invalid {what}")))
 }
 
 struct Reader<'a> {

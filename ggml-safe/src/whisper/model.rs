@@ -82,6 +82,17 @@ impl Whisper {
         })
     }
 
+    /// The codes of the languages that a model knows, from its header alone.
+    pub fn languages(path: impl AsRef<Path>) -> Result<Vec<String>> {
+        /// A multilingual vocabulary has this many tokens beside those of its languages.
+        const OTHER_TOKENS: i32 = 51766;
+        const ENGLISH_ONLY: i32 = 51864;
+        let size = file::vocabulary_size(path.as_ref())?;
+        let count = if size == ENGLISH_ONLY { 1 } else { size - OTHER_TOKENS };
+        // SAFETY: a header that passes its check has at most the 100 languages of whisper.cpp's static table.
+        Ok((0..count).map(|id| unsafe { native::string(sys::whisper_lang_str(id)) }).collect())
+    }
+
     /// The context and state for calls through ggml-sys. They are valid while this `Whisper` is.
     /// Such calls take their turn, and what they leave in the state's caches lasts until the next of this type's own.
     pub fn as_ptrs(&self) -> (*mut sys::whisper_context, *mut sys::whisper_state) {

@@ -13,7 +13,7 @@ use crate::owner::Turn;
 use crate::resident::sealed::HasOwner;
 use crate::{Audio, Error, Priority, Result, native};
 
-const WINDOW: Duration = Duration::from_secs(sys::WHISPER_CHUNK_SIZE as u64);
+pub(crate) const WINDOW: Duration = Duration::from_secs(sys::WHISPER_CHUNK_SIZE as u64);
 const MAX_BEAMS: u32 = 8;
 
 /// How to transcribe.
@@ -27,6 +27,8 @@ pub struct TranscribeOptions {
     pub prompt: Option<String>,
     /// Search with this many beams, from 1 to 8. `None` takes the likeliest token each time.
     pub beams: Option<u32>,
+    /// From 0, the default, to 1. A passage that comes out badly is tried again at higher ones.
+    pub temperature: f32,
 }
 
 /// A stretch of speech.
@@ -39,6 +41,23 @@ pub struct Segment {
     pub end: Duration,
     /// Its words, with the space that separates them from the segment before.
     pub text: String,
+    /// The model's tokens for those words.
+    pub tokens: Vec<u32>,
+    /// As bits, so that segments can be compared exactly.
+    log_probability: u32,
+    no_speech_probability: u32,
+}
+
+impl Segment {
+    /// The mean of the natural logarithms of its tokens' probabilities.
+    pub fn log_probability(&self) -> f32 {
+        f32::from_bits(self.log_probability)
+    }
+
+    /// How likely the model found it that the window around it has no speech.
+    pub fn no_speech_probability(&self) -> f32 {
+        f32::from_bits(self.no_speech_probability)
+    }
 }
 
 /// What was said.
@@ -46,7 +65,8 @@ pub struct Segment {
 pub struct Transcript {
     text: String,
     segments: Vec<Segment>,
-    language: Option<String>,
+    /// Its code and its name.
+    language: Option<[String; 2]>,
 }
 
 impl Transcript {
@@ -62,7 +82,12 @@ impl Transcript {
 
     /// The code of the spoken language, if there was speech.
     pub fn language(&self) -> Option<&str> {
-        self.language.as_deref()
+        self.language.as_ref().map(|[code, _]| &**code)
+    }
+
+    /// That language's name in English, in lower case.
+    pub fn language_name(&self) -> Option<&str> {
+        self.language.as_ref().map(|[_, name]| &**name)
     }
 }
 
@@ -116,10 +141,14 @@ impl Whisper {
                 return Err(Error::InvalidArgument(format!("{beams} beams is outside the range of 1 to {MAX_BEAMS}")));
             }
         };
+        if !(0.0..=1.0).contains(&options.temperature) {
+            return Err(Error::InvalidArgument(format!("temperature is {}, outside 0 to 1", options.temperature)));
+        }
         // SAFETY: it takes no pointers.
         let mut params = unsafe { sys::whisper_full_default_params(strategy) };
         params.beam_search.beam_size = options.beams.unwrap_or(1) as c_int;
         params.n_threads = self.threads;
+        params.temperature = options.temperature;
         params.translate = options.translate;
         params.language = self.language(options)?.as_ptr();
         params.print_progress = false;
@@ -150,7 +179,7 @@ impl Whisper {
     }
 
     fn read_transcript(&self, activity: &Activity) -> Transcript {
-        let state = self.as_ptrs().1;
+        let (model, state) = self.as_ptrs();
         let sample = |centiseconds: i64| centiseconds.max(0) as usize * Audio::SAMPLE_RATE as usize / 100;
         // SAFETY: the state holds the latest results, and each index is below their count.
         let (mut segments, language) = unsafe {
@@ -158,10 +187,24 @@ impl Whisper {
                 let start = sample(sys::whisper_full_get_segment_t0_from_state(state, index));
                 let place = activity.locate(start..sample(sys::whisper_full_get_segment_t1_from_state(state, index)));
                 let text = native::string(sys::whisper_full_get_segment_text_from_state(state, index));
-                Segment { start: duration_of(place.start), end: duration_of(place.end), text }
+                let tokens: Vec<_> = (0..sys::whisper_full_n_tokens_from_state(state, index))
+                    .map(|token| sys::whisper_full_get_token_data_from_state(state, index, token))
+                    .filter(|token| token.id < sys::whisper_token_eot(model))
+                    .collect();
+                let mean = tokens.iter().map(|token| token.plog).sum::<f32>() / tokens.len().max(1) as f32;
+                let no_speech = sys::whisper_full_get_segment_no_speech_prob_from_state(state, index);
+                Segment {
+                    start: duration_of(place.start),
+                    end: duration_of(place.end),
+                    text,
+                    tokens: tokens.iter().map(|token| token.id.cast_unsigned()).collect(),
+                    log_probability: mean.to_bits(),
+                    no_speech_probability: no_speech.to_bits(),
+                }
             };
             let segments: Vec<_> = (0..sys::whisper_full_n_segments_from_state(state)).map(segment).collect();
-            (segments, native::string(sys::whisper_lang_str(sys::whisper_full_lang_id_from_state(state))))
+            let id = sys::whisper_full_lang_id_from_state(state);
+            (segments, [sys::whisper_lang_str(id), sys::whisper_lang_str_full(id)].map(|text| native::string(text)))
         };
         segments.retain(|segment| !is_annotation(&segment.text));
         let text = segments.iter().map(|segment| &*segment.text).collect::<String>().trim().to_owned();

@@ -61,7 +61,8 @@ impl Bench {
             "nothing takes turns on the CPU: leave out --vram, or choose another --device"
         );
         let whisper = self.whisper.path()?;
-        let (llm, plan) = self.llm.fit(&gpu, self.device.threads)?;
+        let llm = self.llm.path()?;
+        let plan = self.llm.fit(&gpu, &llm, self.device.threads)?;
         let link = (info.device != Device::Cpu).then(|| gpu.measure_link()).transpose()?;
         drop(gpu);
         let measure = |budget: Option<Size>| {

@@ -31,7 +31,7 @@ impl Input {
         let text = str::from_utf8(line).context("the line is not UTF-8 text")?.trim();
         // A terminal quotes or escapes the path of a file that is dropped on it.
         if let Some([word]) = shlex::split(text).as_deref() {
-            let home = word.strip_prefix("~/").zip(dirs::home_dir());
+            let home = word.strip_prefix("~/").zip(std::env::home_dir());
             let path = home.map_or_else(|| word.into(), |(rest, home)| home.join(rest));
             let extension = path.extension().unwrap_or_default();
             let sounds_like_audio = EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));

@@ -4,18 +4,16 @@ mod conversation;
 mod input;
 mod session;
 mod switches;
-mod text;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Reasoning, Resident, Sampling};
+use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Resident, Sampling};
 
 use crate::interrupt::{self, Interrupt};
-use crate::setup::{BudgetArguments, LlmArguments, SpeechArguments};
-use crate::{audio, console, placement};
+use crate::setup::{BudgetArguments, IdleArguments, LlmArguments, SpeechArguments};
+use crate::{audio, console, placement, text};
 use conversation::Conversation;
 use input::Input;
 use session::Session;
@@ -64,9 +62,8 @@ pub struct Talk {
     /// Resume the conversation in this file if there is one, and save it there after each turn
     #[arg(long, value_name = "FILE")]
     session: Option<PathBuf>,
-    /// Give the whole GPU back after being idle this long, such as 30s or 2h
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
-    keep_alive: Duration,
+    #[command(flatten)]
+    idle: IdleArguments,
     /// Print one JSON object for each turn
     #[arg(long)]
     json: bool,
@@ -81,7 +78,8 @@ impl Talk {
         self.speech.model.check_file()?;
         let mut session = self.session.as_deref().map(Session::open).transpose()?;
         let switches = Switches::default();
-        let gpu = self.budget.open(|builder| builder.release_after(self.keep_alive).on_switch(switches.recorder()))?;
+        let gpu =
+            self.budget.open(|builder| builder.release_after(self.idle.keep_alive).on_switch(switches.recorder()))?;
         let mut chat = self.start_chat(&gpu)?;
         session.iter_mut().try_for_each(|session| session.resume(&mut chat, self.system.as_deref()))?;
 
@@ -98,7 +96,8 @@ impl Talk {
         let read_schema =
             |path| serde_json::from_str(&text::read_file(path)?).with_context(|| format!("{path:?} is not JSON"));
         let schema = self.schema.as_deref().map(read_schema).transpose()?;
-        let (path, plan) = self.llm.fit(gpu, self.budget.device.threads)?;
+        let path = self.llm.path()?;
+        let plan = self.llm.fit(gpu, &path, self.budget.device.threads)?;
         console::note(placement::describe(&plan, gpu.device()));
         let llama = Llama::load(gpu, path, plan.model)?;
         let recommended = llama.sampling();
@@ -121,12 +120,8 @@ impl Talk {
         // The output names the two models by their roles.
         chat.set_name("llama");
         chat.options_mut().schema = schema;
-        if let Some(effort) = self.reasoning.as_deref().map(|effort| effort.trim().to_lowercase()) {
-            chat.options_mut().reasoning = match &*effort {
-                "on" => Reasoning::On,
-                "off" => Reasoning::Off,
-                _ => Reasoning::Effort(effort),
-            };
+        if let Some(effort) = self.reasoning.as_deref() {
+            chat.options_mut().reasoning = effort.into();
         }
         if self.no_reasoning && !chat.abilities().reasoning {
             console::note("--no-reasoning changes nothing, because the model's template has no reasoning");

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::fixtures::Files;
 
 pub const REPO: &str = "hf:owner/repo";
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
 /// What goes wrong when a file is downloaded.
 pub enum Fault {
@@ -28,6 +28,11 @@ pub struct State {
     pub files: Files,
     /// Strikes the next download.
     pub fault: Option<Fault>,
+    /// In place of [`COMMIT`].
+    pub commit: Option<&'static str>,
+    /// Whether requests get no answer at all.
+    pub is_silent: bool,
+    pub bytes_sent: usize,
     pub required_token: Option<&'static str>,
     /// The method and path of each request so far.
     pub requests: Vec<String>,
@@ -64,8 +69,9 @@ impl MockHub {
 
     /// The names of the files whose content has been asked for, in order.
     pub fn downloads(&self) -> Vec<String> {
-        let prefix = format!("GET /owner/repo/resolve/{COMMIT}/");
-        self.state().requests.iter().filter_map(|request| Some(request.strip_prefix(&prefix)?.to_owned())).collect()
+        let name =
+            |request: &String| Some(request.strip_prefix("GET /owner/repo/resolve/")?.split_once('/')?.1.to_owned());
+        self.state().requests.iter().filter_map(name).collect()
     }
 }
 
@@ -78,27 +84,35 @@ fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     };
     let mut state = state.lock().unwrap();
     state.requests.push(format!("{method} {path}"));
+    if state.is_silent {
+        drop(state);
+        return io::copy(&mut stream, &mut io::sink()).map(drop);
+    }
 
+    let commit = state.commit.unwrap_or(COMMIT);
     let is_allowed = state.required_token.is_none_or(|token| {
         headers.iter().any(|header| header.eq_ignore_ascii_case(&format!("authorization: Bearer {token}")))
     });
-    let name = path.strip_prefix(&format!("/owner/repo/resolve/{COMMIT}/")).unwrap_or_default();
+    let name = path.strip_prefix(&format!("/owner/repo/resolve/{commit}/")).unwrap_or_default();
     let fault = state.fault.take_if(|_| method == "GET" && !name.is_empty());
-    let (status, body) = match state.files.get(name) {
+    let (status, mut body) = match state.files.get(name) {
         _ if !is_allowed => (401, Vec::new()),
         Some(_) if matches!(fault, Some(Fault::ErrorPage)) => (403, b"<html>Denied</html>".to_vec()),
         Some(content) => (200, content.clone()),
-        None if path == "/api/models/owner/repo" => {
+        None if ["/api/models/owner/repo", "/api/models/owner/repo/revision/v1"].contains(&path) => {
             let siblings: Vec<_> = state.files.keys().map(|name| json!({"rfilename": name})).collect();
-            (200, json!({"id": "owner/repo", "sha": COMMIT, "siblings": siblings}).to_string().into())
+            (200, json!({"id": "owner/repo", "sha": commit, "siblings": siblings}).to_string().into())
         }
         None => (404, Vec::new()),
     };
+    let last = headers.iter().find_map(|header| header.strip_prefix("range: bytes=0-")?.parse::<usize>().ok());
+    body.truncate(last.map_or(usize::MAX, |last| last + 1));
+    state.bytes_sent += if method == "GET" { body.len() } else { 0 };
+    let (len, etag) = (body.len(), format!("{}-{}", name.replace('/', "-"), state.files.get(name).map_or(0, Vec::len)));
     drop(state);
 
-    let (len, etag) = (body.len(), name.replace('/', "-"));
     write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {len}\r\n")?;
-    write!(stream, "ETag: \"{etag}\"\r\nX-Repo-Commit: {COMMIT}\r\n\r\n")?;
+    write!(stream, "ETag: \"{etag}\"\r\nX-Repo-Commit: {commit}\r\n\r\n")?;
     match fault {
         _ if method == "HEAD" => Ok(()),
         Some(Fault::Cut) => stream.write_all(&body[..len / 2]),
