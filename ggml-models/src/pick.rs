@@ -9,8 +9,8 @@ use super::collection::Collection;
 use super::precision::Precision;
 use super::{Kind, convert, file};
 
-/// These in a file's name mark a companion of a model: an encoder of images, a draft, or statistics for quantising.
-const COMPANIONS: [&str; 6] = ["mmproj", "mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"];
+/// The names of draft models begin with these.
+const DRAFTS: [&str; 4] = ["mtp-", "dflash-", "eagle3-", "dspark-"];
 
 /// Returns the file that is `named`, or else the model in `files` that `tag` picks, converted if need be.
 pub(super) fn resolve(files: &dyn Collection, named: Option<&str>, tag: Option<&str>) -> Result<PathBuf> {
@@ -51,11 +51,13 @@ pub(super) fn resolve(files: &dyn Collection, named: Option<&str>, tag: Option<&
 
 /// The first name with the tag in any letter case, preferably at its end. F16 is not found in BF16, nor Q4_K in Q4_K_M.
 fn tagged<'a>(names: &[&'a str], tag: &str) -> Option<&'a str> {
+    // Without a digit it could be the end of another tag.
+    let joins = |letter: char| letter.is_alphanumeric() || letter == '_' && !tag.contains(char::is_numeric);
     ['.', '-'].into_iter().find_map(|end| {
         let pattern = format!("{tag}{end}").to_ascii_lowercase();
         names.iter().copied().find(|name| {
             let name = name.to_ascii_lowercase();
-            name.match_indices(&pattern).any(|(start, _)| !name[..start].ends_with(char::is_alphanumeric))
+            name.match_indices(&pattern).any(|(start, _)| !name[..start].ends_with(joins))
         })
     })
 }
@@ -71,8 +73,12 @@ pub(super) fn ready_kind(name: &str) -> Option<Kind> {
     }
 }
 
+/// An encoder of images, a draft, or the statistics for quantising. A model that was made with those can mention them
+/// after its tag.
 fn is_companion(stem: &str) -> bool {
-    COMPANIONS.iter().any(|mark| stem.contains(mark))
+    let is_tag = |word: &str| matches!(word.trim_start_matches(['i', 'I']).as_bytes(), [b'q' | b'Q', b'0'..=b'9', ..]);
+    let is_statistics = stem.split_once("imatrix").is_some_and(|(before, _)| !before.split(['-', '.']).any(is_tag));
+    stem.contains("mmproj") || DRAFTS.iter().any(|draft| stem.starts_with(draft)) || is_statistics
 }
 
 fn fetch_ready(files: &dyn Collection, name: &str) -> Result<PathBuf> {
@@ -103,7 +109,13 @@ mod tests {
             "m-q4_k_m.gguf",
             "Q8_0/m-Q8_0-00001-of-00002.gguf",
         ];
-        let found = ["f16", "Q4_K_M", "q8_0", "Q4_XS", "Q4_K"].map(|tag| tagged(&names, tag));
-        assert_eq!(found, [Some(names[1]), Some(names[4]), Some(names[5]), None, None]);
+        let found = ["f16", "Q4_K_M", "q8_0", "Q4_XS", "Q4_K", "M"].map(|tag| tagged(&names, tag));
+        assert_eq!(found, [Some(names[1]), Some(names[4]), Some(names[5]), None, None, None]);
+    }
+
+    #[test]
+    fn a_model_that_only_mentions_a_companion_is_none() {
+        assert!(["m-imatrix", "m.imatrix", "mtp-m-Q8_0", "m.mmproj-f16"].into_iter().all(is_companion));
+        assert!(!["m-IQ4_XS-imatrix", "m-mtp-Q4_0"].into_iter().any(is_companion));
     }
 }

@@ -95,7 +95,7 @@ impl Resolver {
         let earlier = self.find(source).filter(|_| source.is_on_hub());
         let earlier = earlier.map(|path| store::files_of(source, &path)).transpose().map_err(Error)?;
         let path = Self { updates: true, ..self.clone() }.resolve(source)?;
-        earlier.map_or(Ok(0), |files| store::delete_unused(&files, &[])).map_err(Error)?;
+        earlier.map_or(Ok(0), |files| store::delete_unused(&files, None)).map_err(Error)?;
         Ok(path)
     }
 

@@ -87,7 +87,9 @@ impl From<Error> for ApiError {
                     folder.iter().fold(reason, |reason, folder| reason.replace(folder, ""))
                 )
             }
-            Error::Io { error, .. } => format!("the model's file cannot be read: {error}"),
+            Error::Io { error, .. } => {
+                format!("the model's file cannot be read: {error}; if it has been updated or moved, restart the server")
+            }
             error => error.to_string(),
         };
         Self::new(status, code, message)

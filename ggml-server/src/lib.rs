@@ -63,6 +63,7 @@ struct App {
     /// One permit for each request that is running or waiting, and for each byte of their bodies.
     requests: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
+    utterances: Arc<Semaphore>,
     draining: CancellationToken,
     tasks: TaskTracker,
 }
@@ -85,13 +86,14 @@ impl Server {
             Some(address) => Some(listen(address).await?),
             None => None,
         };
-        let Limits { requests, all_bodies, .. } = settings.limits;
+        let Limits { requests, all_bodies, utterances, .. } = settings.limits;
         let (http, (draining, tasks)) = (listen(settings.listen).await?, Default::default());
-        let [requests, body_bytes] = [requests, all_bodies].map(|count| Arc::new(Semaphore::new(count)));
+        let [requests, body_bytes, utterances] =
+            [requests, all_bodies, utterances].map(|count| Arc::new(Semaphore::new(count)));
         Ok(Self {
             http,
             wyoming,
-            app: Arc::new(App { models, monitor, settings, requests, body_bytes, draining, tasks }),
+            app: Arc::new(App { models, monitor, settings, requests, body_bytes, utterances, draining, tasks }),
         })
     }
 

@@ -10,11 +10,13 @@ pub struct Limits {
     pub connections: usize,
     /// Requests to models that are running or waiting.
     pub requests: usize,
+    /// Wyoming's utterances at once. They are counted apart, since they need no key.
+    pub utterances: usize,
     /// The bytes of a JSON body.
     pub json_body: usize,
     /// The bytes of a body with a recording.
     pub audio_body: usize,
-    /// The bytes of the bodies of all requests that are running or waiting.
+    /// The memory for the bodies of all requests that are running or waiting.
     pub all_bodies: usize,
     /// For how long a client may send nothing that is due, or read nothing.
     pub patience: Duration,
@@ -27,6 +29,7 @@ impl Default for Limits {
         Self {
             connections: 400,
             requests: 256,
+            utterances: 16,
             json_body: 16 << 20,
             audio_body: 128 << 20,
             all_bodies: 512 << 20,

@@ -67,7 +67,7 @@ pub struct SwitchReport {
 
 impl Report {
     pub(crate) fn of(app: &App) -> Self {
-        let gpu = app.models.catalog.gpu();
+        let (gpu, limits) = (app.models.catalog.gpu(), &app.settings.limits);
         let (status, switches) = (gpu.status(), app.monitor.switches().clone());
         let switches = switches.into_iter().map(|(when, switch)| SwitchReport {
             to: switch.to,
@@ -83,7 +83,9 @@ impl Report {
             held_bytes: status.held,
             peak_bytes: status.peak,
             ram_bytes: status.host,
-            active_requests: app.settings.limits.requests - app.requests.available_permits(),
+            active_requests: limits.requests + limits.utterances
+                - app.requests.available_permits()
+                - app.utterances.available_permits(),
             models: app.models.entries.iter().map(|entry| ModelReport::of(entry)).collect(),
             switches: switches.collect(),
         }

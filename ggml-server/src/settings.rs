@@ -106,7 +106,11 @@ impl Settings {
     }
 
     pub(crate) fn allows(&self, origin: &[u8]) -> bool {
-        self.origins.iter().any(|allowed| allowed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin))
+        self.origins.iter().map(|allowed| allowed.trim_end_matches('/')).any(|allowed| {
+            // Browsers leave out the usual port.
+            let port = if allowed.starts_with("https:") { ":443" } else { ":80" };
+            allowed.strip_suffix(port).unwrap_or(allowed).as_bytes().eq_ignore_ascii_case(origin)
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! `ggml-turns rm`: deletes models from the caches.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ggml_models::ModelSource;
 use ggml_safe::Bytes;
 
@@ -15,9 +15,20 @@ pub struct Rm {
 
 impl Rm {
     pub fn run(self) -> Result<()> {
+        let mut failures = 0;
         for model in &self.models {
-            console::note(format!("deleted {model}, which freed {}", Bytes(ggml_models::remove(model)?)));
+            match ggml_models::remove(model) {
+                Ok(0) => {
+                    console::note(format!("forgot {model}; its files stay, because another name or tool uses them"))
+                }
+                Ok(bytes) => console::note(format!("deleted {model}, which freed {}", Bytes(bytes))),
+                Err(error) => {
+                    console::error(&error.into());
+                    failures += 1;
+                }
+            }
         }
+        ensure!(failures == 0, "{failures} of the models could not be deleted");
         Ok(())
     }
 }

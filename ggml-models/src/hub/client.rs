@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::listing::Listing;
+use super::shared_cache;
 use crate::Resolver;
 use crate::progress::Task;
 use crate::source::{HubPlace, is_plain_relative};
@@ -69,7 +70,7 @@ impl Client {
             fs::remove_file(&path)?;
             bail!("the hub announced {announced} bytes and sent {received}; try again");
         }
-        Ok(path)
+        shared_cache::record_download(&path).map(|()| path)
     }
 
     /// Writes a sparse file of the right length, which has a GGUF file's header and then zeros.
@@ -126,6 +127,8 @@ fn explain(error: HFError) -> Error {
             let cause = Error::new(error).root_cause().to_string();
             anyhow!(Unreachable(format!("the connection to the hub failed: {cause}")))
         }
+        HFError::RateLimited { .. } => anyhow!(Unreachable(error.to_string())),
+        HFError::Http { ref context } if context.status.is_server_error() => anyhow!(Unreachable(error.to_string())),
         _ => anyhow!("{error}"),
     }
 }

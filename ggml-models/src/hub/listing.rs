@@ -53,8 +53,8 @@ pub fn forget(source: &ModelSource) -> Result<()> {
     Ok(())
 }
 
-/// Every name that may have been pulled. The oldest listings' names have to be guessed, and checked against their files' names.
-pub fn sources() -> Vec<ModelSource> {
+/// Every name that may have been pulled, with whether it is a guess. The oldest listings' names have to be guessed, and checked against their files' names.
+pub fn sources() -> impl Iterator<Item = (ModelSource, bool)> {
     let (mut sources, mut guesses) = (Vec::new(), Vec::new());
     for (path, listing) in Listing::all() {
         if let Some(source) = listing.source {
@@ -70,7 +70,7 @@ pub fn sources() -> Vec<ModelSource> {
         }
     }
     sources.sort_by_cached_key(ModelSource::to_string);
-    [sources, guesses].concat()
+    sources.into_iter().map(|source| (source, false)).chain(guesses.into_iter().map(|source| (source, true)))
 }
 
 impl Listing {
@@ -78,14 +78,21 @@ impl Listing {
         Self::read(&path_for(source).ok()?)
     }
 
-    /// The whole listings of the same place with any tag, so that another precision needs no network.
-    pub fn of_relatives(place: &HubPlace) -> impl Iterator<Item = Self> {
-        let oldest = untagged_path(place).ok().filter(|_| place.revision.is_none()).and_then(|path| Self::read(&path));
+    /// The latest whole listing of the same place with any tag, so that another precision needs no network.
+    pub fn of_relative(place: &HubPlace) -> Option<Self> {
         let location = Location::Hub(place.clone());
-        oldest.into_iter().chain(Self::all().map(|(_, listing)| listing).filter(move |listing| {
+        let relatives = Self::all().filter(|(_, listing)| {
             let source = listing.source.as_ref().and_then(|source| source.parse::<ModelSource>().ok());
             !listing.is_partial && source.is_some_and(|source| source.location == location)
-        }))
+        });
+        relatives
+            .max_by_key(|(path, _)| path.metadata().and_then(|file| file.modified()).ok())
+            .map(|(_, listing)| listing)
+    }
+
+    /// The one that 0.1.0 wrote.
+    pub fn untagged(place: &HubPlace) -> Option<Self> {
+        Self::read(&untagged_path(place).ok().filter(|_| place.revision.is_none())?)
     }
 
     pub fn remember(self, source: &ModelSource) -> Result<()> {

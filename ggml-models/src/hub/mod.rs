@@ -26,8 +26,8 @@ struct Snapshot<'a> {
 #[error("{0} is not in the cache")]
 struct NotCached(String);
 
-/// Uses the commit that served this name before, with no network. If there is none, or a file has left the cache, it
-/// uses the newest commit, and without the hub whatever another tool has downloaded.
+/// Uses the commit that served this name before, with no network unless a file has left the cache. A new name gets
+/// the newest commit, and without the hub whatever another tool has downloaded.
 pub(super) fn resolve(resolver: &Resolver, source: &ModelSource, place: &HubPlace) -> Result<PathBuf> {
     let pick_from = |listing: &Listing, client: Option<&Client>| {
         pick::resolve(&Snapshot { resolver, place, listing, client }, place.file.as_deref(), source.tag.as_deref())
@@ -40,29 +40,31 @@ pub(super) fn resolve(resolver: &Resolver, source: &ModelSource, place: &HubPlac
         }
         Ok(path)
     };
-    if !resolver.updates {
-        if let Some(listing) = Listing::of(source) {
-            match pick_from(&listing, None) {
-                Err(error) if error.is::<NotCached>() || listing.is_partial => {}
-                outcome => return outcome,
+    let own = Listing::of(source).filter(|_| !resolver.updates);
+    match own.as_ref().map(|listing| (pick_from(listing, None), listing.is_partial)) {
+        Some((Err(error), is_partial)) if is_partial || error.is::<NotCached>() => {}
+        Some((outcome, _)) => return outcome,
+        None if resolver.updates => {}
+        None => {
+            let mut inherited = [Listing::of_relative, Listing::untagged].into_iter().filter_map(|find| find(place));
+            if let Some(path) = inherited.find_map(|listing| adopt(listing).ok()) {
+                return Ok(path);
             }
-        }
-        if let Some(path) = Listing::of_relatives(place).find_map(|listing| adopt(listing).ok()) {
-            return Ok(path);
         }
     }
 
     let download = || {
         // The client waits only ten seconds for another process's download; this waits it out.
         let (_claim, client) = (listing::claim(place)?, Client::new(place)?);
-        let listing = client.list()?;
+        let listing = own.filter(|listing| !listing.is_partial).map_or_else(|| client.list(), Ok)?;
         let path = pick_from(&listing, Some(&client))?;
         if resolver.outlines.as_ref().is_none_or(|folder| !path.starts_with(folder)) {
             listing.remember(source)?;
         }
         Ok(path)
     };
-    let offline = || Err(anyhow!(Unreachable("it is not in the cache, and offline mode is on".to_owned())));
+    let need = if resolver.updates { "an update needs the hub" } else { "it is not in the cache" };
+    let offline = || Err(anyhow!(Unreachable(format!("{need}, and offline mode is on"))));
     match if resolver.is_offline { offline() } else { download() } {
         Err(error) if error.is::<Unreachable>() && !resolver.updates => {
             shared_cache::listing(place).and_then(|listing| adopt(listing).ok()).ok_or(error)

@@ -9,6 +9,7 @@ use anyhow::Result;
 use walkdir::WalkDir;
 
 use super::listing::Listing;
+use crate::cache;
 use crate::source::{HubPlace, is_plain_relative};
 use crate::store::entries_of;
 
@@ -38,12 +39,36 @@ pub(super) fn listing(place: &HubPlace) -> Option<Listing> {
     Some(Listing { commit, names, source: None, is_partial: true })
 }
 
-/// Deletes a file, and returns the bytes that this has freed. A snapshot's file is a link to a blob, which others can share.
+/// Where it is recorded that we have downloaded a snapshot's file.
+fn receipt(path: &Path) -> Result<PathBuf> {
+    Ok(cache::folder()?.join("downloads").join(cache::key(&path.to_string_lossy())))
+}
+
+pub(super) fn record_download(path: &Path) -> Result<()> {
+    let receipt = receipt(path)?;
+    receipt.parent().map_or(Ok(()), fs::create_dir_all)?;
+    Ok(fs::write(receipt, "")?)
+}
+
+/// Other tools ask for a branch or a tag, and note its commit in `refs`. We ask for the commit, and note nothing there.
+fn is_another_tools(path: &Path, snapshots: &Path) -> Result<bool> {
+    let references = WalkDir::new(snapshots.with_file_name("refs")).into_iter().flatten();
+    let mut commits = references.filter_map(|reference| fs::read_to_string(reference.path()).ok());
+    Ok(!receipt(path)?.exists() && commits.any(|commit| path.starts_with(snapshots.join(commit.trim()))))
+}
+
+/// Deletes a file unless another tool has downloaded it, and returns the bytes that this has freed.
 pub fn delete(path: &Path) -> Result<u64> {
-    let (target, size) = (path.canonicalize()?, path.metadata()?.len());
-    let is_link = path.is_symlink();
+    let (target, size, is_link) = (path.canonicalize()?, path.metadata()?.len(), path.is_symlink());
+    let snapshots = path.ancestors().find(|folder| folder.ends_with("snapshots"));
+    if snapshots.map(|snapshots| is_another_tools(path, snapshots)).transpose()? == Some(true) {
+        return Ok(0);
+    }
     fs::remove_file(path)?;
-    let Some(snapshots) = path.ancestors().filter(|_| is_link).find(|folder| folder.ends_with("snapshots")) else {
+    // Only some files have one.
+    fs::remove_file(receipt(path)?).ok();
+    // A snapshot's file is a link to a blob, which other snapshots can share.
+    let Some(snapshots) = snapshots.filter(|_| is_link) else {
         return Ok(if is_link { 0 } else { size });
     };
     let is_blob = snapshots.with_file_name("blobs").canonicalize().is_ok_and(|blobs| target.starts_with(blobs));

@@ -68,7 +68,7 @@ impl Model {
         })
     }
 
-    /// As [`Embedder::embed`], for a text of any length that the model was trained for.
+    /// As [`Embedder::embed_with`], for a text of any length that the model was trained for.
     pub fn embed(&self, tokens: &[Token], mut progress: impl FnMut(f32) -> ControlFlow<()>) -> Result<Vec<f32>> {
         self.require(&[Kind::Language, Kind::Embedding], "make embeddings")?;
         self.with_room(|| {
@@ -80,7 +80,8 @@ impl Model {
             let mut held = lock(&language.embedder, &mut progress)?;
             let size = tokens.len().next_power_of_two().max(FIRST_EMBEDDER_SIZE).min(most);
             let fitting = held.take().filter(|embedder| embedder.size() >= size);
-            held.insert(fitting.map_or_else(|| language.llama.embedder(size as u32), Ok)?).embed(tokens)
+            held.insert(fitting.map_or_else(|| language.llama.embedder(size as u32), Ok)?)
+                .embed_with(tokens, &mut progress)
         })
     }
 

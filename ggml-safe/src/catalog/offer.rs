@@ -43,6 +43,7 @@ pub struct Offer {
     bytes: u64,
     kind: Kind,
     languages: Vec<String>,
+    trained_context: u32,
     /// For a language or embedding model.
     pub weights: LlamaOptions,
     /// For a language model. The size also limits a text to embed, and the threads count for every kind.
@@ -57,13 +58,20 @@ impl Offer {
         let (path, mut magic) = (path.into(), Vec::new());
         let start = File::open(&path).and_then(|file| file.take(gguf::MAGIC.len() as u64).read_to_end(&mut magic));
         start.map_err(Error::io(&path))?;
-        let (kind, languages) = if magic == crate::sys::GGML_FILE_MAGIC.to_le_bytes() {
-            (Kind::Speech, Whisper::languages(&path)?)
+        let (kind, languages, trained_context) = if magic == crate::sys::GGML_FILE_MAGIC.to_le_bytes() {
+            (Kind::Speech, Whisper::languages(&path)?, u32::MAX)
         } else {
-            (if ModelFacts::read(&path)?.is_for_embeddings { Kind::Embedding } else { Kind::Language }, Vec::new())
+            let facts = ModelFacts::read(&path)?;
+            (if facts.is_for_embeddings { Kind::Embedding } else { Kind::Language }, Vec::new(), facts.trained_context)
         };
         let (bytes, (weights, context)) = (gguf::total_bytes(&path), Default::default());
-        Ok(Self { name: name.into(), path, bytes, kind, languages, weights, context, template: None })
+        Ok(Self { name: name.into(), path, bytes, kind, languages, trained_context, weights, context, template: None })
+    }
+
+    /// Gives now the error that loading would give for its context's options, or a transcription for this language.
+    pub fn check(&self, language: Option<&str>) -> Result<()> {
+        self.context.params(self.trained_context, false)?;
+        crate::whisper::language_code(language, self.languages.len() > 1).map(drop)
     }
 
     /// What it is asked for by, and called in status and switches.

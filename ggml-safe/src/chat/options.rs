@@ -11,6 +11,7 @@ const MAX_STOP_BYTES: usize = 256;
 const MAX_TOOLS: usize = 512;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_ALTERNATIVES: usize = 100;
+const OWN_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 
 /// A function that the model may ask to have run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,11 +60,11 @@ pub enum Reasoning {
 }
 
 impl From<&str> for Reasoning {
-    /// Reads `on`, and `off` or `none`, in any letter case. Any other word is an effort.
+    /// Reads `on` or `true`, and `off`, `none` or `false`, in any letter case. Any other word is an effort.
     fn from(word: &str) -> Self {
         match &*word.trim().to_lowercase() {
-            "on" => Self::On,
-            "off" | "none" => Self::Off,
+            "on" | "true" => Self::On,
+            "off" | "none" | "false" => Self::Off,
             effort => Self::Effort(effort.to_owned()),
         }
     }
@@ -150,6 +151,8 @@ impl ReplyOptions {
                 format!("there can be up to {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes")
             } else if self.log_probabilities.is_some_and(|count| count > MAX_ALTERNATIVES) {
                 format!("log probabilities can have up to {MAX_ALTERNATIVES} alternatives")
+            } else if let Some(name) = OWN_VARIABLES.iter().find(|name| self.template_variables.contains_key(**name)) {
+                format!("the template variable {name} comes from the request, and cannot be set")
             } else if self.tools.len() > MAX_TOOLS {
                 format!("there are {} tools, and the limit is {MAX_TOOLS}", self.tools.len())
             } else if let Some(tool) = self.tools.iter().find(|tool| !is_name(&tool.name)) {

@@ -77,8 +77,17 @@ impl Embedder {
     /// The embedding of `tokens`, not normalised. [`Vocabulary::tokenize_document`](crate::Vocabulary::tokenize_document)
     /// adds the markers that the model expects.
     pub fn embed(&mut self, tokens: &[Token]) -> Result<Vec<f32>> {
+        self.embed_with(tokens, |_| ControlFlow::Continue(()))
+    }
+
+    /// The same, with [`Context::evaluate_with`](crate::Context::evaluate_with)'s `progress`.
+    pub fn embed_with(
+        &mut self,
+        tokens: &[Token],
+        mut progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Vec<f32>> {
         self.model.vocabulary().check_sequence(tokens, 0, self.size)?;
-        self.cache.take_turn(&mut |_| ControlFlow::Continue(()), |turn, cache| {
+        self.cache.take_turn(&mut progress, |turn, cache| {
             cache.clear();
             // SAFETY: the context and the model are alive.
             let (batch, pooling, width) = unsafe {
@@ -91,6 +100,7 @@ impl Embedder {
             };
             let mut whole = vec![0.0; width as usize];
             for (index, part) in tokens.chunks(batch as usize).enumerate() {
+                turn.between_graphs((index * batch as usize) as f32 / tokens.len() as f32)?;
                 cache.decode(
                     turn,
                     &[Run { sequence: 0, position: index * batch as usize, tokens: part, outputs: part.len() }],

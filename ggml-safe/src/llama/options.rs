@@ -56,7 +56,7 @@ impl ContextOptions {
             && adapters.all(|((one, strength), (other, same))| one.is_same(other) && strength == same)
     }
 
-    pub(super) fn params(&self, trained: u32, grows: bool) -> Result<sys::llama_context_params> {
+    pub(crate) fn params(&self, trained: u32, grows: bool) -> Result<sys::llama_context_params> {
         let size = self.size.unwrap_or(trained.min(if grows { LARGEST_DEFAULT_SIZE } else { DEFAULT_SIZE }));
         if !(1..=trained).contains(&size) {
             return Err(Error::InvalidArgument(format!(

@@ -8,6 +8,6 @@ mod transcribe;
 
 pub use model::{Whisper, WhisperOptions};
 pub use scoring::Window;
-#[cfg(feature = "llama")]
-pub(crate) use transcribe::WINDOW;
 pub use transcribe::{Segment, TranscribeOptions, Transcript};
+#[cfg(feature = "llama")]
+pub(crate) use transcribe::{WINDOW, language_code};

@@ -158,24 +158,7 @@ impl Whisper {
     fn language(&self, options: &TranscribeOptions) -> Result<&'static CStr> {
         // SAFETY: the context is alive.
         let is_multilingual = unsafe { sys::whisper_is_multilingual(self.as_ptrs().0) } != 0;
-        let Some(given) = options.language.as_deref().filter(|given| !given.eq_ignore_ascii_case("auto")) else {
-            return Ok(if is_multilingual { c"auto" } else { c"en" });
-        };
-        // A region, as in en-US, means nothing to whisper.
-        let name = given.split(['-', '_']).next().unwrap_or(given).trim().to_lowercase();
-        // SAFETY: the name is a C string.
-        let id = CString::new(name).map_or(-1, |name| unsafe { sys::whisper_lang_id(name.as_ptr()) });
-        if id < 0 {
-            return Err(Error::InvalidArgument(format!(
-                "unknown language {given:?}: use a code such as en, or a name such as english"
-            )));
-        }
-        // SAFETY: the id is valid, and the table of languages is static.
-        let code = unsafe { CStr::from_ptr(sys::whisper_lang_str(id)) };
-        if !is_multilingual && code != c"en" {
-            return Err(Error::InvalidArgument(format!("this model knows only English, not {given:?}")));
-        }
-        Ok(code)
+        language_code(options.language.as_deref(), is_multilingual)
     }
 
     fn read_transcript(&self, activity: &Activity) -> Transcript {
@@ -210,6 +193,27 @@ impl Whisper {
         let text = segments.iter().map(|segment| &*segment.text).collect::<String>().trim().to_owned();
         Transcript { language: (!text.is_empty()).then_some(language), text, segments }
     }
+}
+
+pub(crate) fn language_code(given: Option<&str>, is_multilingual: bool) -> Result<&'static CStr> {
+    let Some(given) = given.filter(|given| !given.eq_ignore_ascii_case("auto")) else {
+        return Ok(if is_multilingual { c"auto" } else { c"en" });
+    };
+    // A region, as in en-US, means nothing to whisper.
+    let name = given.split(['-', '_']).next().unwrap_or(given).trim().to_lowercase();
+    // SAFETY: the name is a C string.
+    let id = CString::new(name).map_or(-1, |name| unsafe { sys::whisper_lang_id(name.as_ptr()) });
+    if id < 0 {
+        return Err(Error::InvalidArgument(format!(
+            "unknown language {given:?}: use a code such as en, or a name such as english"
+        )));
+    }
+    // SAFETY: the id is valid, and the table of languages is static.
+    let code = unsafe { CStr::from_ptr(sys::whisper_lang_str(id)) };
+    if !is_multilingual && code != c"en" {
+        return Err(Error::InvalidArgument(format!("this model knows only English, not {given:?}")));
+    }
+    Ok(code)
 }
 
 fn duration_of(samples: usize) -> Duration {

@@ -7,19 +7,18 @@ use axum::extract::State;
 use axum::response::Response;
 use ggml_safe::{Event, LogProbability, Message};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::fields::Fields;
-use super::generation::{Output, Request, Wording, finite};
+use super::fields::{Fields, schema_or_none};
+use super::generation::{Output, Request, Wording, finite, take_alternatives};
 use super::messages::{take_messages, take_tools};
 use crate::App;
 use crate::error::{ApiError, Result};
 
-#[derive(Default, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 enum ResponseFormat {
-    #[default]
-    Text,
+    Text {},
     JsonObject {
         /// Clients of llama.cpp put a schema here.
         schema: Option<Value>,
@@ -33,6 +32,8 @@ enum ResponseFormat {
 #[derive(Deserialize)]
 struct NamedSchema {
     schema: Option<Value>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
 pub async fn answer(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
@@ -47,17 +48,20 @@ pub async fn answer(State(app): State<Arc<App>>, body: Body) -> Result<Response>
         Some(effort) => effort.as_str().into(),
         None => settings.reasoning.clone(),
     };
-    options.schema = match fields.or_default("response_format")? {
-        ResponseFormat::Text => None,
-        ResponseFormat::JsonObject { schema } | ResponseFormat::JsonSchema { json_schema: NamedSchema { schema } } => {
-            Some(schema.unwrap_or(json!({"type": "object", "additionalProperties": true})))
+    let any_object = || json!({"type": "object", "additionalProperties": true});
+    options.schema = match fields.optional("response_format")? {
+        None | Some(ResponseFormat::Text {}) => None,
+        Some(ResponseFormat::JsonObject { schema }) => Some(schema.unwrap_or_else(any_object)),
+        Some(ResponseFormat::JsonSchema { json_schema: NamedSchema { schema, others } }) => {
+            Some(schema_or_none(schema, &others, "response_format.json_schema.schema")?.unwrap_or_else(any_object))
         }
     };
-    options.log_probabilities = match (fields.or_default("logprobs")?, fields.or_default("top_logprobs")?) {
-        (true, count) => Some(count),
-        (false, 0) => None,
-        (false, _) => return Err(ApiError::invalid("top_logprobs needs logprobs to be true").at("top_logprobs")),
-    };
+    options.log_probabilities =
+        match (fields.or_default("logprobs")?, take_alternatives(&mut fields, "top_logprobs")?.unwrap_or(0)) {
+            (true, count) => Some(count),
+            (false, 0) => None,
+            (false, _) => return Err(ApiError::invalid("top_logprobs needs logprobs to be true").at("top_logprobs")),
+        };
     fields.only("modalities", json!(["text"]))?;
     fields.only("verbosity", json!("medium"))?;
     fields.finish()?;

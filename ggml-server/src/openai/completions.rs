@@ -9,7 +9,7 @@ use ggml_safe::{Event, LogProbability, Message, Vocabulary};
 use serde_json::{Map, Value, json};
 
 use super::fields::Fields;
-use super::generation::{Output, Request, Wording, finite};
+use super::generation::{Output, Request, Wording, finite, take_alternatives};
 use super::texts::{self, Text};
 use crate::App;
 use crate::error::{ApiError, Result};
@@ -21,7 +21,7 @@ pub async fn answer(State(app): State<Arc<App>>, body: Body) -> Result<Response>
     let (ticket, mut fields) = Fields::from_json(&app, body).await?;
     let (mut request, prompts) = (Request::take(&app, &mut fields)?, texts::take(&mut fields, "prompt")?);
     request.options.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
-    request.options.log_probabilities = fields.optional("logprobs")?;
+    request.options.log_probabilities = take_alternatives(&mut fields, "logprobs")?;
     let (echoes, has_tokens): (bool, _) = (fields.or_default("echo")?, request.options.log_probabilities.is_some());
     if echoes && has_tokens {
         return Err(ApiError::unsupported("echo", "log probabilities for the prompt"));

@@ -5,9 +5,9 @@ use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::App;
 use crate::body::{self, Ticket};
 use crate::error::{ApiError, Result};
+use crate::{App, work};
 
 /// These say who asks or how to bill and cache, and cannot change a result.
 const WITHOUT_EFFECT: [&str; 9] = [
@@ -22,6 +22,33 @@ const WITHOUT_EFFECT: [&str; 9] = [
     "prompt_cache_retention",
 ];
 
+/// Enough for the longest prompt as tokens. Once it is parsed, a value of two bytes can take this many.
+const MOST_VALUES: usize = 500_000;
+const BYTES_FOR_A_VALUE: usize = 400;
+
+/// About how many there are. Each follows a comma or an opening bracket that is not inside a string.
+fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut count, mut is_in_string) = (json.iter(), 0, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' => count += usize::from(!is_in_string),
+            _ => {}
+        }
+    }
+    count
+}
+
+/// An object may have fields that mean nothing here. But if the schema is missing, one of them is probably meant as that.
+pub fn schema_or_none(schema: Option<Value>, others: &Map<String, Value>, name: &str) -> Result<Option<Value>> {
+    let is_known = |field: &str| ["name", "description", "strict"].contains(&field);
+    match others.keys().find(|field| schema.is_none() && !is_known(field)) {
+        Some(field) => Err(ApiError::invalid(format!("{name} is missing, and {field:?} is not known there")).at(name)),
+        None => Ok(schema),
+    }
+}
+
 pub struct Fields(Map<String, Value>);
 
 impl Fields {
@@ -32,12 +59,26 @@ impl Fields {
 
     /// The content type is not checked, since `curl -d` sends a wrong one.
     pub async fn from_json(app: &App, body: Body) -> Result<(Ticket, Self)> {
-        let (ticket, bytes) = body::read(app, body, app.settings.limits.json_body).await?;
-        let text = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
-        let explain = |error| {
-            ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body is not a JSON object: {error}"))
-        };
-        Ok((ticket, Self::new(serde_json::from_slice(text).map_err(explain)?)))
+        let (mut ticket, bytes) = body::read(app, body, app.settings.limits.json_body).await?;
+        let values = count_values(&bytes);
+        if values > MOST_VALUES {
+            let message = format!("the body has more than {MOST_VALUES} JSON values");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message));
+        }
+        ticket.grow(app, values * BYTES_FOR_A_VALUE)?;
+        let mut parsing = work::start(app, None, (), move |client| {
+            let text = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
+            let explain = |error| {
+                ApiError::new(
+                    StatusCode::BAD_REQUEST,
+                    "invalid_json",
+                    format!("the body is not a JSON object: {error}"),
+                )
+            };
+            Ok(client.send((ticket, Self::new(serde_json::from_slice(text).map_err(explain)?)))?)
+        })
+        .await;
+        parsing.first().await
     }
 
     pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {

@@ -210,6 +210,14 @@ impl Output<'_> {
     }
 }
 
+/// How many of the likeliest tokens to report, with OpenAI's limit.
+pub fn take_alternatives(fields: &mut Fields, name: &str) -> Result<Option<usize>> {
+    match fields.optional(name)? {
+        Some(21..) => Err(ApiError::invalid(format!("{name} must be from 0 to 20")).at(name)),
+        count => Ok(count),
+    }
+}
+
 /// JSON has no infinity. OpenAI writes this for what is very unlikely.
 pub fn finite(log_probability: f32) -> f32 {
     log_probability.max(-9999.0)

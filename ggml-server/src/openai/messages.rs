@@ -2,9 +2,9 @@
 
 use ggml_safe::{Message, Role, Tool, ToolCall, ToolChoice};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::fields::Fields;
+use super::fields::{Fields, schema_or_none};
 use crate::error::{ApiError, Result};
 
 /// Clients send back whatever an earlier reply had, so fields that are not known here are left alone.
@@ -20,6 +20,7 @@ struct Given {
     tool_call_id: Option<String>,
     function_call: Option<Value>,
     audio: Option<Value>,
+    images: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +71,8 @@ struct Function {
     name: String,
     description: Option<String>,
     parameters: Option<Value>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +92,8 @@ pub fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
 
 pub fn take_tools(fields: &mut Fields) -> Result<(Vec<Tool>, ToolChoice)> {
     let tools = fields.or_default::<Vec<_>>("tools")?.into_iter().map(|GivenTool::Function { function }| {
-        Tool::new(function.name, function.description.unwrap_or_default(), function.parameters.unwrap_or(json!({})))
+        let parameters = schema_or_none(function.parameters, &function.others, "tools.function.parameters")?;
+        Ok(Tool::new(function.name, function.description.unwrap_or_default(), parameters.unwrap_or(json!({}))))
     });
     let choice = match fields.optional("tool_choice")? {
         None | Some(GivenChoice::Auto) => ToolChoice::Auto,
@@ -97,13 +101,14 @@ pub fn take_tools(fields: &mut Fields) -> Result<(Vec<Tool>, ToolChoice)> {
         Some(GivenChoice::None) => ToolChoice::None,
         Some(GivenChoice::Named(GivenTool::Function { function })) => ToolChoice::Named(function.name),
     };
-    Ok((tools.collect(), choice))
+    Ok((tools.collect::<Result<_>>()?, choice))
 }
 
 impl Given {
     fn into_message(self, place: &str) -> Result<Message> {
-        if self.function_call.is_some() || self.audio.is_some() {
-            return Err(ApiError::unsupported(place, "function_call or audio in a message"));
+        if self.function_call.is_some() || self.audio.is_some() || self.images.is_some_and(|images| !images.is_empty())
+        {
+            return Err(ApiError::unsupported(place, "function_call, audio or images in a message"));
         }
         let role = match self.role {
             GivenRole::System | GivenRole::Developer => Role::System,

@@ -69,7 +69,7 @@ impl Connection<'_> {
             "audio-start" | "audio-chunk" => {
                 let mut utterance = self.take_utterance().await?;
                 if event.kind == "audio-chunk" {
-                    utterance.push(self.app, &event)?;
+                    utterance.push(&event)?;
                 }
                 self.utterance = Some(utterance);
             }

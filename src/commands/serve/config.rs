@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use ggml_models::ModelSource;
-use ggml_safe::catalog::Offer;
+use ggml_safe::catalog::{Kind, Offer};
 use ggml_server::{ModelSettings, Tuning};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::setup::{parse_cache_type, parse_layers};
 use crate::text;
@@ -22,7 +22,7 @@ pub struct Config {
     path: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Model {
     source: Option<String>,
@@ -41,7 +41,7 @@ struct Model {
     presence_penalty: Option<f32>,
     frequency_penalty: Option<f32>,
     max_tokens: Option<usize>,
-    reasoning: Option<String>,
+    reasoning: Option<toml::Value>,
     language: Option<String>,
 }
 
@@ -50,7 +50,9 @@ impl Config {
         let text = text::read_file(path)?;
         let explain = |error: toml::de::Error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-            anyhow!("{path:?}, line {line}: {}", error.message())
+            let is_heading = text.lines().nth(line - 1).is_some_and(|line| line.starts_with("[models."));
+            let hint = if is_heading { "; put a name with dots, colons or slashes in quotes" } else { "" };
+            anyhow!("{path:?}, line {line}: {}{hint}", error.message())
         };
         Ok(Self { path: path.to_owned(), ..toml::from_str(&text).map_err(explain)? })
     }
@@ -79,22 +81,31 @@ impl Config {
     }
 
     fn apply_to(&self, offer: &mut Offer, model: &Model) -> Result<ModelSettings> {
+        let applies = |key: &str| match offer.kind() {
+            _ if ["source", "aliases"].contains(&key) => true,
+            Kind::Speech => key == "language",
+            Kind::Embedding => ["ctx", "gpu_layers"].contains(&key),
+            _ => key != "language",
+        };
+        if let Some(key) = toml::Table::try_from(model)?.keys().find(|key| !applies(key)) {
+            bail!("{key} does not apply to {} models", offer.kind());
+        }
         (offer.context.size, offer.context.batch) = (model.ctx, model.batch);
         if let Some(layers) = &model.gpu_layers {
-            let layers = layers.as_str().map_or_else(|| layers.to_string(), str::to_owned);
-            offer.weights = parse_layers(&layers).map_err(|hint| anyhow!("gpu_layers: {hint}"))?;
+            offer.weights = parse_layers(&as_word(layers)).map_err(|hint| anyhow!("gpu_layers: {hint}"))?;
         }
         if let Some(name) = &model.cache_type {
             offer.context.cache_type = parse_cache_type(name).map_err(|hint| anyhow!("cache_type: {hint}"))?;
         }
         offer.template = model.chat_template.as_ref().map(|path| text::read_file(&self.beside(path))).transpose()?;
+        offer.check(model.language.as_deref())?;
         let &Model { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty, .. } =
             model;
         Ok(ModelSettings {
             aliases: model.aliases.clone(),
             tuning: Tuning { temperature, top_p, top_k, min_p, repeat_penalty, presence_penalty, frequency_penalty },
             max_tokens: model.max_tokens,
-            reasoning: model.reasoning.as_deref().map(Into::into).unwrap_or_default(),
+            reasoning: model.reasoning.as_ref().map(|word| as_word(word).as_str().into()).unwrap_or_default(),
             language: model.language.clone(),
         })
     }
@@ -110,4 +121,9 @@ impl Config {
     fn place(&self, name: &str) -> String {
         format!("{:?}, model {name:?}", self.path)
     }
+}
+
+/// For settings that people write with or without quotes.
+fn as_word(value: &toml::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -56,6 +56,25 @@ fn a_users_own_files_are_never_deleted() {
 }
 
 #[test]
+fn a_file_stays_while_another_name_has_it_or_if_another_tool_downloaded_it() {
+    let user = User::new(files([("m-Q4_0.gguf", gguf(0, 1)), ("m-Q8_0.gguf", gguf(0, 1))]));
+    let foreign =
+        user.folder(&format!("hf/hub/models--owner--repo/snapshots/{COMMIT}"), &files([("m-Q8_0.gguf", gguf(0, 1))]));
+    user.folder("hf/hub/models--owner--repo/refs", &files([("main", COMMIT.into())]));
+    let names = ["/m-Q4_0.gguf", ":Q4_0", ":Q8_0"].map(|end| format!("{REPO}{end}"));
+    let [ours, ..] = names.each_ref().map(|name| user.pull(name));
+    assert_eq!(user.list(), names);
+
+    user.remove(&names[1]);
+    user.remove(&names[2]);
+    assert!(ours.exists() && user.list() == names[..1]);
+    user.remove(&names[0]);
+    user.hub.state().commit = Some("fedcba9876543210fedcba9876543210fedcba98");
+    printed(user.command(&names[2]).arg("--update").output().unwrap());
+    assert!(!ours.exists() && foreign.join("m-Q8_0.gguf").exists());
+}
+
+#[test]
 fn an_update_moves_one_name_and_deletes_only_what_no_name_uses() {
     let user = User::new(files([("m-Q4_0.gguf", gguf(0, 1)), ("m-Q8_0.gguf", gguf(0, 1))]));
     let [small, large] = ["Q4_0", "Q8_0"].map(|tag| format!("{REPO}:{tag}"));

@@ -83,10 +83,20 @@ fn whatever_cannot_be_honoured_is_refused_by_name() {
         (json!({"messages": image}), 400, "image_url"),
         (json!({"messages": [{"role": "user", "content": "a ".repeat(2000)}], "stream": true}), 400, "do not fit"),
         (json!({"tools": [{"type": "function", "function": {"name": "f"}}]}), 400, "no place for tools"),
+        (
+            json!({"response_format": {"type": "json_schema", "json_schema": {"type": "array"}}}),
+            400,
+            "schema is missing",
+        ),
+        (json!({"response_format": {"type": "text", "schema": {}}}), 400, "unknown field"),
+        (json!({"tools": [{"type": "function", "function": {"name": "f", "input_schema": {}}}]}), 400, "input_schema"),
+        (json!({"messages": [{"role": "user", "content": "", "images": ["aGk="]}]}), 400, "images"),
+        (json!({"chat_template_kwargs": {"messages": []}}), 400, "cannot be set"),
+        (json!({"metadata": vec![[0]; 300_000]}), 413, "JSON values"),
         (json!({"response_format": {"type": "xml"}}), 400, "response_format"),
     ] {
-        let refused = refusal(server.chat("llama", fields.clone()));
-        assert!(refused.0 == status && refused.1["message"].as_str().unwrap().contains(cause), "{fields}: {refused:?}");
+        let refused = refusal(server.chat("llama", fields));
+        assert!(refused.0 == status && refused.1["message"].as_str().unwrap().contains(cause), "{cause}: {refused:?}");
     }
     let wav = fs::read("samples/word.wav").unwrap();
     for (request, status, cause) in [

@@ -28,7 +28,7 @@ fn a_folder_and_a_settings_file_are_served_until_sigterm_and_no_prompt_is_logged
     }
     fs::write(path("broken.gguf"), "<html>").unwrap();
     fs::write(path("key"), "made-up\r\n").unwrap();
-    let settings = "\u{FEFF}[models.short]\r\nsource = 'mmproj-f16.gguf'\r\naliases = ['gpt-4o']\r\nmax_tokens = 50\r\ngpu_layers = 3\r\ntemperature = 0\r\n";
+    let settings = "\u{FEFF}[models.short]\r\nsource = 'mmproj-f16.gguf'\r\naliases = ['gpt-4o']\r\nmax_tokens = 50\r\ngpu_layers = 3\r\nreasoning = false\r\ntemperature = 0\r\n";
     fs::write(path("models.toml"), settings).unwrap();
 
     let mut serve = serve();
@@ -80,6 +80,10 @@ fn what_is_unsafe_or_mistaken_is_refused_at_the_start() {
     let path = folder.path().join("models.toml");
     for (settings, cause) in [
         ("[models.'synthetic:llama-toy']\n\ncontext = 1", "line 3: unknown field `context`"),
+        ("[models.'synthetic:llama-toy']\nctx = 0", "outside the model's range"),
+        ("[models.'synthetic:llama-toy']\nlanguage = 'en'", "does not apply to language models"),
+        ("[models.a]\nsource = 'synthetic:whisper-toy'\nlanguage = 'germn'", "unknown language"),
+        ("[models.qwen2.5]", "in quotes"),
         ("[models.other]\nctx = 1", "is not one of synthetic:llama-toy"),
         ("[models.'synthetic:llama-toy']\ntop_p = 7", "top_p is 7"),
         ("[models.a]\nsource = 'synthetic:llama-toy'\naliases = ['a']", "is given twice"),

@@ -14,16 +14,19 @@ use crate::support::{builder, card, wait_until};
 /// A reply that would take hours.
 fn endless(is_streamed: bool) -> String {
     let prompts = vec!["a"; 2000];
-    json!({"model": "llama", "prompt": prompts, "n": 16, "max_tokens": 1000, "logprobs": 100, "stream": is_streamed})
+    json!({"model": "llama", "prompt": prompts, "n": 16, "max_tokens": 1000, "logprobs": 20, "stream": is_streamed})
         .to_string()
 }
 
 #[test]
 fn a_client_that_goes_away_cancels_its_work() {
-    let server = Running::of(vec![toy("llama")]);
-    for body in [endless(true), endless(false)] {
+    let mut offer = toy("llama");
+    offer.context.size = Some(100_000);
+    let (server, long) =
+        (Running::of(vec![offer]), json!({"model": "llama", "input": " a".repeat(99_000)}).to_string());
+    for (path, body) in [("completions", endless(true)), ("completions", endless(false)), ("embeddings", long)] {
         let mut socket = Socket::to(server.address);
-        socket.post("completions", body.len(), &body);
+        socket.post(path, body.len(), &body);
         wait_until(|| server.report().active_requests == 1 && server.report().models[0].loaded);
         drop(socket);
         wait_until(|| server.report().active_requests == 0);
