@@ -39,7 +39,7 @@ fn cache(plan: &Plan, device: Device) -> String {
             format!("\n  the cache grows by {each} for each 1,000 tokens, and all of it fits on {device}")
         }
         Some(tokens) => format!(
-            "\n  the cache grows by {each} for each 1,000 tokens; beyond about {tokens} it goes on more slowly, limited by the link"
+            "\n  the cache grows by {each} for each 1,000 tokens; beyond about {tokens} it goes on more slowly, limited by the link, for as long as there is RAM"
         ),
     }
 }

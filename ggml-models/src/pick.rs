@@ -109,7 +109,7 @@ mod tests {
             "m-q4_k_m.gguf",
             "Q8_0/m-Q8_0-00001-of-00002.gguf",
         ];
-        let found = ["f16", "Q4_K_M", "q8_0", "Q4_XS", "Q4_K", "M"].map(|tag| tagged(&names, tag));
+        let found = ["f16", "Q4_K_M", "q8_0", "Q4_XS", "Q4_K", "XS"].map(|tag| tagged(&names, tag));
         assert_eq!(found, [Some(names[1]), Some(names[4]), Some(names[5]), None, None, None]);
     }
 

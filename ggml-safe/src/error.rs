@@ -105,10 +105,14 @@ pub enum Error {
 
 fn describe_host_shortage(needed: u64, available: u64) -> String {
     if needed > available {
-        format!("{} more RAM is needed and {} is available", Bytes(needed), Bytes(available))
+        format!(
+            "{} more RAM is needed, and only {} is free and within the budget of RAM",
+            Bytes(needed),
+            Bytes(available)
+        )
     } else {
         format!(
-            "the system refused more RAM although {} is free: check this process's limits, such as ulimit -v",
+            "RAM ran short although {} is free: check the budget of RAM, and this process's limits such as ulimit -v",
             Bytes(available)
         )
     }

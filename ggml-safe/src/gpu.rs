@@ -78,15 +78,14 @@ impl Gpu {
     /// Waits until no call is running, parks everything, and ends the CUDA context if
     /// [`GpuBuilder::exclusive`] allows it. The next call wakes what it needs.
     pub fn release(&self) -> Result<()> {
-        self.residency().map_or(Ok(()), |residency| residency.evict("the release", Chore::Release))
+        self.evict("the release", Chore::Release)
     }
 
     /// Fixes the budget, and returns once this process holds at most `bytes`. Running calls go on,
     /// and keep to it from their next graph.
     pub fn set_budget(&self, bytes: u64) -> Result<()> {
         self.warn_of(bytes);
-        self.residency()
-            .map_or(Ok(()), |residency| residency.evict("the context with any pinned models", Chore::SetBudget(bytes)))
+        self.evict("the context with any pinned models", Chore::SetBudget(bytes))
     }
 
     /// Explains why a budget of `bytes` cannot apply on this device, or returns `None` if it can.
@@ -129,6 +128,24 @@ impl Gpu {
     /// and take turns. It is valid while this `Gpu` is.
     pub fn as_ptr(&self) -> ggml_sys::ggml_backend_dev_t {
         self.0.device.as_ptr()
+    }
+
+    pub(crate) fn evict(&self, what: &str, chore: Chore) -> Result<()> {
+        loop {
+            match self.residency().map_or(Ok(()), |residency| residency.evict(what, chore)) {
+                Err(error) if self.make_room_for(&error) => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Drops an idle conversation if the error is a lack of RAM which that could mend, and returns whether it has.
+    #[cfg_attr(not(feature = "llama"), allow(unused_variables))]
+    pub(crate) fn make_room_for(&self, error: &crate::Error) -> bool {
+        cfg_select! {
+            feature = "llama" => self.shelf().make_room_for(error),
+            _ => false,
+        }
     }
 
     pub(crate) fn raw_device(&self) -> &RawDevice {

@@ -17,21 +17,21 @@ use crate::support::{
 
 const FAMILIES: [&str; 4] = ["llama", "window", "recurrent", "hybrid"];
 
-fn load(gpu: &Gpu, family: &str) -> Llama {
+pub fn load(gpu: &Gpu, family: &str) -> Llama {
     load_llama(gpu, synthetic(&format!("{family}-toy")))
 }
 
-fn start(llama: &Llama, system: Option<String>, max_tokens: usize) -> Chat {
+pub fn start(llama: &Llama, system: Option<String>, max_tokens: usize) -> Chat {
     let (context, sampling, max_tokens) = (batched(2048, 64), Sampling::greedy(), Some(max_tokens));
     llama.chat(ChatOptions { context, system, sampling, max_tokens, ..ChatOptions::default() }).unwrap()
 }
 
 /// A token for each word, and no beginning in common with another seed's.
-fn text(seed: usize, words: usize) -> String {
+pub fn text(seed: usize, words: usize) -> String {
     (0..words).map(|index| format!(" {}", (b'a' + ((seed + index * (1 + seed / 26)) % 26) as u8) as char)).collect()
 }
 
-fn say(chat: &mut Chat, text: &str) -> ReplyInfo {
+pub fn say(chat: &mut Chat, text: &str) -> ReplyInfo {
     chat.reply(text).unwrap().text().unwrap();
     chat.last_reply().unwrap().clone()
 }
@@ -128,12 +128,12 @@ fn conversations_in_turn_keep_their_caches_and_the_bits_that_they_have_alone() {
         };
         let (expected, mut chats) = ([0, 2, 4].map(alone), [(); 3].map(|()| start(&llama, None, 4)));
         for round in 0..6 {
-            for (index, chat) in chats.iter_mut().enumerate() {
+            for (index, (chat, expected)) in chats.iter_mut().zip(&expected).enumerate() {
                 let (evaluated, logits) = turn(chat, 2 * index, round);
                 // The template's opening is reused, which moves the edges of the first prompt's batches.
                 let is_same_split = index == 0 || family != "llama";
-                assert!(evaluated <= expected[index][round].0, "{family} {index} {round}");
-                assert!(!is_same_split || logits == expected[index][round].1, "{family} {index} {round}");
+                assert!(evaluated <= expected[round].0, "{family} {index} {round}");
+                assert!(!is_same_split || logits == expected[round].1, "{family} {index} {round}");
             }
         }
         chats.iter().for_each(assert_as_alone);
@@ -203,4 +203,18 @@ fn a_chat_is_saved_whole_while_another_is_in_the_middle_of_a_reply() {
     resumed.resume(folder.path().join("chat")).unwrap();
     assert!(say(&mut resumed, "And?").prompt_tokens_evaluated < 50);
     assert_as_alone(&resumed);
+}
+
+#[test]
+fn a_resumed_conversation_is_not_taken_for_one_with_the_same_instructions() {
+    let (llama, file) = (load(&gpu(), "hybrid"), tempfile::tempdir().unwrap());
+    let (path, chat) = (file.path().join("chat"), || start(&llama, Some(text(1, 500)), 4));
+    let mut saved = chat();
+    say(&mut saved, &text(2, 200));
+    saved.save(&path).unwrap();
+    drop(saved);
+    let (mut resumed, mut other) = (chat(), chat());
+    resumed.resume(&path).unwrap();
+    say(&mut other, "Hello");
+    assert!(say(&mut resumed, "And?").prompt_tokens_evaluated < 50);
 }

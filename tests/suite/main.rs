@@ -28,6 +28,7 @@ mod schemas;
 mod server;
 mod session;
 mod sharing;
+mod short_ram;
 mod support;
 mod talk;
 mod threads;

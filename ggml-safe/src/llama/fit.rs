@@ -55,7 +55,7 @@ impl Plan {
 
     /// The most tokens evaluated at once.
     pub fn batch(&self) -> u32 {
-        self.context.batch.unwrap_or_default()
+        self.context.batch.unwrap_or_default().min(self.context_size())
     }
 
     fn let_grow(&mut self, gpu: &Gpu, path: &Path, size: Option<u32>, available: u64) -> Result<()> {
@@ -94,7 +94,7 @@ impl Llama {
             let has_layers = plan.gpu_layers() == model.gpu_layers.unwrap_or(u32::MAX).min(plan.facts.layers());
             let has_size =
                 context.size.is_some() || plan.context_size() >= DEFAULT_SIZE.min(plan.facts.trained_context);
-            has_layers && has_size && (context.batch.is_some() || plan.batch() >= DEFAULT_BATCH)
+            has_layers && has_size && (context.batch.is_some() || plan.context.batch >= Some(DEFAULT_BATCH))
         };
         let is_short =
             plan.as_ref().map_or_else(|error| matches!(error, Error::OverBudget { .. }), |plan| !is_best(plan));
@@ -152,7 +152,7 @@ impl Llama {
             whole
         } else {
             let mut best = first_fitting(0, shapes(SHAPES.len()))?.map_err(over_budget)?;
-            let shape = (best.context_size(), best.batch());
+            let shape = (best.context_size(), best.context.batch.unwrap_or_default());
             let (mut fitting, mut too_many) = (0, facts.layers() + 1);
             while too_many - fitting > 1 {
                 let middle = fitting.midpoint(too_many);

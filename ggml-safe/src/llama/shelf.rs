@@ -1,16 +1,17 @@
 //! The conversations that wait in RAM, for all the models of one device.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use ggml_residency::{Chore, HostBudget};
 use parking_lot::Mutex;
 
 use super::Token;
 use super::checkpoints::Checkpoints;
+use super::pool::Pool;
 use crate::staging::Staging;
-use crate::{Gpu, host};
+use crate::{Error, Gpu, host};
 
 /// Some of llama.cpp's state, in RAM that counts against the budget.
 #[derive(Debug)]
@@ -45,6 +46,8 @@ pub(crate) struct Shelf {
     bytes: AtomicU64,
     /// Each with the pool that it belongs to, least recently used first.
     entries: Mutex<VecDeque<(u64, Arc<Entry>)>>,
+    /// The latest conversation of each can be idle in its cache.
+    pools: Mutex<Vec<Weak<Pool>>>,
 }
 
 pub(super) fn common_length(one: &[Token], other: &[Token]) -> usize {
@@ -77,19 +80,21 @@ impl Blob {
         // The rest is for pages, which cannot be dropped.
         let limit = shelf.budget.most.min(shelf.budget.spare) / 4 * 3;
         let take = |bytes: u64| (bytes + needed <= limit).then_some(bytes + needed);
-        while needed + shelf.budget.left_free > host::memory().free
-            || shelf.bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err()
-        {
+        loop {
+            let is_free = needed + shelf.budget.left_free <= host::memory().free;
+            if is_free && shelf.bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
+                report(gpu);
+                // It is counted already, so this only asks that the budget is not used up.
+                if gpu.residency().is_none_or(|residency| residency.do_chore(Chore::FreeHost(1)).is_ok()) {
+                    break;
+                }
+                give_back(gpu, size);
+            }
             if needed > limit || !shelf.drop_oldest() {
                 return None;
             }
         }
-        report(gpu);
-        let has_room = gpu.residency().is_none_or(|residency| residency.do_chore(Chore::FreeHost(0)).is_ok());
-        let memory = has_room.then(|| Staging::new(gpu, size).ok()).flatten();
-        if memory.is_none() {
-            give_back(gpu, size);
-        }
+        let memory = Staging::new(gpu, size).inspect_err(|_| give_back(gpu, size)).ok();
         memory.map(|memory| Self { memory, gpu: gpu.clone() })
     }
 }
@@ -113,15 +118,31 @@ fn report(gpu: &Gpu) {
 
 impl Shelf {
     pub(crate) fn new(budget: HostBudget) -> Self {
-        Self { budget, bytes: AtomicU64::new(0), entries: Mutex::default() }
+        Self { budget, bytes: AtomicU64::new(0), entries: Mutex::default(), pools: Mutex::default() }
     }
 
     pub(super) fn budget(&self) -> HostBudget {
         self.budget
     }
 
+    pub(super) fn watch(&self, pool: &Arc<Pool>) {
+        let mut pools = self.pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(pool));
+    }
+
+    /// Drops one idle conversation, if dropping them all could mend this error. Returns whether it has.
+    pub(crate) fn make_room_for(&self, error: &Error) -> bool {
+        let Error::OutOfHostMemory { needed, available } = *error else {
+            return false;
+        };
+        let pools = Vec::from_iter(self.pools.lock().iter().filter_map(Weak::upgrade));
+        let idle = self.bytes.load(Ordering::Relaxed) + pools.iter().map(|pool| pool.idle_bytes()).sum::<u64>();
+        needed <= available + idle && (self.drop_oldest() || pools.iter().any(|pool| pool.drop_idle()))
+    }
+
     /// Returns whether there was one.
-    pub(crate) fn drop_oldest(&self) -> bool {
+    fn drop_oldest(&self) -> bool {
         let oldest = self.entries.lock().pop_front();
         oldest.is_some()
     }

@@ -182,7 +182,7 @@ impl Owner {
     }
 
     pub(crate) fn park(&self) -> Result<()> {
-        self.gpu.residency().map_or(Ok(()), |residency| residency.evict(&self.name(), Chore::Park(self.id)))
+        self.gpu.evict(&self.name(), Chore::Park(self.id))
     }
 
     pub(crate) fn restore(&self, pins: bool) -> Result<()> {

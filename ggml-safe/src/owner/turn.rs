@@ -72,8 +72,7 @@ impl<'a> Turn<'a> {
                 Err(Error::OverBudget { .. } | Error::OutOfDeviceMemory { .. } | Error::OutOfHostMemory { .. })
                     if gave_way => {}
                 Err(Error::OutOfDeviceMemory { .. }) if may_evict && call.evict_others() => may_evict = false,
-                #[cfg(feature = "llama")]
-                Err(Error::OutOfHostMemory { .. }) if self.gpu.shelf().drop_oldest() => {}
+                Err(ref error) if self.gpu.make_room_for(error) => {}
                 result => return result.and_then(|value| writes.map(|()| value)),
             }
         }

@@ -148,7 +148,7 @@ fn options_and_messages_that_make_no_sense_are_refused() {
         ReplyOptions { tools: [tools().tools, tools().tools].concat(), ..tools() },
         with_tools(ToolChoice::Named("missing".to_owned())),
         ReplyOptions { tools: Vec::new(), ..with_tools(ToolChoice::Required) },
-        ReplyOptions { schema: Some(json!({})), ..tools() },
+        ReplyOptions { template_variables: [("messages".to_owned(), json!([]))].into_iter().collect(), ..tools() },
         ReplyOptions { stop: vec![String::new()], ..tools() },
         ReplyOptions { log_probabilities: Some(101), ..tools() },
         sampling(Sampling { grammar: Some("root ::= \"a\"".to_owned()), ..Sampling::default() }),

@@ -64,11 +64,11 @@ fn too_much_is_refused_at_once() {
     let unannounced = reqwest::blocking::Body::new(std::io::repeat(b' ').take(1001));
     assert_eq!(refusal(server.post("embeddings").body(unannounced)).0, 413);
 
-    let mut waiting = vec![Socket::to(server.address)];
-    waiting[0].post("embeddings", 1000, &" ".repeat(999));
-    wait_until(|| server.post("embeddings").body(" ".repeat(600)).send().unwrap().status() == 429);
-    waiting.push(Socket::to(server.address));
-    waiting[1].post("embeddings", 1000, "");
+    // Its bytes are few, and its values would take much more.
+    assert_eq!(refusal(server.post("embeddings").body("[1, 2, 3, 4]")).0, 429);
+
+    let mut waiting = Vec::from_iter((0..2).map(|_| Socket::to(server.address)));
+    waiting.iter_mut().for_each(|socket| _ = socket.post("embeddings", 1000, ""));
     wait_until(|| server.report().active_requests == 2);
     assert_eq!(refusal(server.chat("llama", json!({}))).1["code"], "server_busy");
 

@@ -7,11 +7,11 @@ use super::lane::{LEAST_REUSE, Lane};
 use super::queue::{Request, Served};
 use super::rota::Rota;
 use super::{MemberId, Spec};
-use crate::Result;
 use crate::llama::Token;
 use crate::llama::cache::Cache;
 use crate::llama::shelf::common_length;
 use crate::owner::{Owner, Turn};
+use crate::{Error, Result};
 
 /// How long conversations take turns after there was no memory for a batch.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
@@ -24,15 +24,59 @@ pub(super) struct Engines {
     /// The tokens that conversations may have together, as of when the latest one came.
     cells: usize,
     rota: Rota,
+    /// Whose request the latest step was for, if it was for only one.
+    pub alone: Option<MemberId>,
 }
 
 impl Engines {
     pub fn new(solo: Cache) -> Self {
-        Self { solo: Engine::new(solo, 1), batch: None, batch_failed_at: None, cells: 0, rota: Rota::default() }
+        Self {
+            solo: Engine::new(solo, 1),
+            batch: None,
+            batch_failed_at: None,
+            cells: 0,
+            rota: Rota::default(),
+            alone: None,
+        }
     }
 
     /// Evaluates one batch. It serves nobody if those whose turn it is have not asked yet.
     pub fn step(&mut self, turn: &Turn<'_>, owner: &Owner, spec: &Spec, requests: &[Request]) -> Result<Vec<Served>> {
+        loop {
+            match self.try_step(turn, owner, spec, requests) {
+                Err(error @ Error::OutOfHostMemory { .. }) if self.batch.is_some() => {
+                    if !spec.gpu().shelf().make_room_for(&error) {
+                        self.stop_batching(spec, &error);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Each conversation may still fit by itself.
+    fn stop_batching(&mut self, spec: &Spec, cause: &Error) {
+        tracing::warn!("conversations take turns, because {cause}");
+        if let Some(mut batch) = self.batch.take() {
+            (0..batch.lanes.len()).for_each(|index| batch.vacate(spec, index));
+        }
+        self.batch_failed_at = Some(Instant::now());
+    }
+
+    /// Empties the cache of a conversation that is idle, and returns whether there was one.
+    pub fn drop_idle(&mut self) -> bool {
+        let has_one = self.has_idle();
+        if has_one {
+            self.solo.lanes[0].empty(&mut self.solo.cache);
+        }
+        has_one
+    }
+
+    pub fn has_idle(&self) -> bool {
+        !self.solo.is_used() && !self.solo.lanes[0].tokens.is_empty()
+    }
+
+    fn try_step(&mut self, turn: &Turn<'_>, owner: &Owner, spec: &Spec, requests: &[Request]) -> Result<Vec<Served>> {
         let started = Instant::now();
         if requests.iter().any(|request| !self.rota.has_place(request.member)) {
             self.prepare_for(owner, spec, requests);
@@ -49,9 +93,8 @@ impl Engines {
             self.make_room(spec, &admitted);
         }
         admitted.iter().for_each(|request| self.seat(turn, spec, is_solo, request));
-        let served = self.engine(is_solo).step(turn, spec, &admitted);
-        self.rota.record_step(started, Instant::now(), &admitted);
-        served
+        self.alone = is_solo.then_some(admitted[0].member);
+        self.engine(is_solo).step(turn, spec, &admitted).inspect(|served| self.rota.record_step(Instant::now(), served))
     }
 
     fn engine(&mut self, is_solo: bool) -> &mut Engine {

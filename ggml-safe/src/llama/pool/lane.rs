@@ -230,8 +230,8 @@ impl Lane {
         }
         self.shelve(spec, cache);
         self.replace(turn, cache, tokens, saved.state, checkpoints);
-        // A file does not say where its last reply begins.
-        self.settled = self.tokens.len() / 2;
+        // A file does not say where its last reply begins, and with too few another conversation would take its place.
+        self.settled = self.tokens.len();
     }
 }
 

@@ -59,7 +59,22 @@ impl Pool {
         let (spec, cache, size) = Spec::new(model, &owner, options, is_shared)?;
         let solo = cache.raw.as_ptr().expose_provenance();
         let engines = Owned::loaded(owner, Mutex::new(Engines::new(cache)));
-        Ok(Arc::new(Self { engines, queue: Queue::default(), solo, size, spec }))
+        let pool = Arc::new(Self { engines, queue: Queue::default(), solo, size, spec });
+        if is_shared {
+            pool.spec.gpu().shelf().watch(&pool);
+        }
+        Ok(pool)
+    }
+
+    /// The size of its state, if that holds a conversation that is idle.
+    pub fn idle_bytes(&self) -> u64 {
+        let is_idle = self.engines.try_lock().is_some_and(|engines| engines.has_idle());
+        if is_idle { self.owner().footprint().allocated.state } else { 0 }
+    }
+
+    /// Forgets that conversation, and returns whether there was one.
+    pub fn drop_idle(&self) -> bool {
+        self.owner().visit(|_| self.engines.try_lock().is_some_and(|mut engines| engines.drop_idle()))
     }
 
     pub fn owner(&self) -> &Owner {
@@ -117,7 +132,7 @@ impl Member {
             |done| if self.canceller.count() == cancellations { progress(done) } else { ControlFlow::Break(()) };
         let result = loop {
             let lead = match ticket.wait() {
-                Wait::Done(row) => break Ok(row),
+                Wait::Done(result) => break result,
                 Wait::Interrupted if report(done()).is_break() => break Err(Error::Cancelled),
                 Wait::Interrupted => continue,
                 Wait::Lead(lead) => lead,
@@ -125,15 +140,24 @@ impl Member {
             if pool.spec.is_shared {
                 pool.owner().set_priority(lead.priority());
             }
+            let mut culprit = None;
             let led = pool.owner().take_turn(Priority::Normal, &mut report, |turn| {
                 while ticket.served().row.is_none() {
+                    culprit = None;
                     turn.between_graphs(done())?;
-                    lead.step(|requests| pool.engines.lock().step(turn, pool.owner(), &pool.spec, requests))?;
+                    lead.step(|requests| {
+                        let mut engines = pool.engines.lock();
+                        engines.step(turn, pool.owner(), &pool.spec, requests).inspect_err(|_| culprit = engines.alone)
+                    })?;
                 }
                 Ok(())
             });
-            if let Err(error) = led {
-                break Err(error);
+            match (led, culprit) {
+                (Ok(()), _) => {}
+                (Err(error), Some(other)) if other != self.id && !matches!(error, Error::Cancelled) => {
+                    lead.fail(other, error)
+                }
+                (Err(error), _) => break Err(error),
             }
         };
         let Served { read, evaluated, .. } = ticket.served();

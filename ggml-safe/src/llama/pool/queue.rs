@@ -8,9 +8,9 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::MemberId;
-use crate::Priority;
 use crate::llama::Token;
 use crate::llama::cache::Row;
+use crate::{Error, Priority};
 
 /// How often a waiting thread asks whether it should go on.
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
@@ -42,6 +42,9 @@ pub(super) struct Served {
 struct Waiting {
     request: Request,
     served: Served,
+    /// Of a step that another thread led for it alone.
+    failure: Option<Error>,
+    has_failed: bool,
     is_in_step: bool,
 }
 
@@ -70,7 +73,7 @@ pub(super) struct Ticket<'a> {
 }
 
 pub(super) enum Wait<'a> {
-    Done(Row),
+    Done(Result<Row, Error>),
     Lead(Lead<'a>),
     /// Nothing has happened for a while.
     Interrupted,
@@ -90,6 +93,7 @@ impl State {
         let thread = thread::current().id();
         self.waiting
             .iter_mut()
+            .filter(|waiting| !waiting.has_failed)
             .filter(move |waiting| waiting.request.member == member || waiting.request.thread != thread)
     }
 
@@ -101,12 +105,12 @@ impl State {
                 || self.expected_until.is_none_or(|until| Instant::now() >= until))
     }
 
-    fn served(&self, member: MemberId) -> Served {
-        self.waiting
-            .iter()
-            .find(|waiting| waiting.request.member == member)
-            .map(|waiting| waiting.served)
-            .unwrap_or_default()
+    fn find(&mut self, member: MemberId) -> Option<&mut Waiting> {
+        self.waiting.iter_mut().find(|waiting| waiting.request.member == member)
+    }
+
+    fn served(&mut self, member: MemberId) -> Served {
+        self.find(member).map(|waiting| waiting.served).unwrap_or_default()
     }
 }
 
@@ -118,7 +122,13 @@ impl Queue {
 
     pub fn submit(&self, request: Request) -> Ticket<'_> {
         let (member, mut state) = (request.member, self.lock());
-        state.waiting.push(Waiting { request, served: Served::default(), is_in_step: false });
+        state.waiting.push(Waiting {
+            request,
+            served: Served::default(),
+            failure: None,
+            has_failed: false,
+            is_in_step: false,
+        });
         if state.is_leader_asleep && state.is_ready() {
             self.changed.notify_all();
         }
@@ -149,7 +159,9 @@ impl<'a> Ticket<'a> {
             let may_lead = state.leader.is_none_or(|leader| leader == this)
                 && (state.latest_leader == Some(this) || state.is_ready());
             if let Some(row) = state.served(member).row {
-                return Wait::Done(row);
+                return Wait::Done(Ok(row));
+            } else if let Some(error) = state.find(member).and_then(|waiting| waiting.failure.take()) {
+                return Wait::Done(Err(error));
             } else if may_lead {
                 state.latest_leader = Some(this);
                 return Wait::Lead(Lead { queue, member, outer: state.leader.replace(this) });
@@ -219,6 +231,14 @@ impl Lead<'_> {
             drop(self.sleep(queue.lock()));
         }
         served.map(drop)
+    }
+
+    /// Ends another thread's request with the error of a step that was for it alone.
+    pub fn fail(&self, member: MemberId, error: Error) {
+        if let Some(waiting) = self.queue.lock().find(member) {
+            (waiting.failure, waiting.has_failed) = (Some(error), true);
+        }
+        self.queue.changed.notify_all();
     }
 
     /// The others are usually moments away, and waking from a sleep would take as long again.
