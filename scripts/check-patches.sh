@@ -40,8 +40,11 @@ compile_llama() {
         -DGGML_BUILD_DEVICE_TESTS=ON -DLLAMA_BUILD_{COMMON,TESTS,TOOLS,EXAMPLES,APP}=OFF --no-warn-unused-cli > /dev/null
     make -C "$copy/build/ggml" --jobs "$(nproc)" > /dev/null
 
-    mapfile -t sources < <(grep --extended-regexp '^(src|common)/.*\.cpp$' <<< "$changed")
-    [ ${#sources[@]} = 0 ] || (cd "$llama" && c++ -std=c++17 -fsyntax-only -I"$copy/build/src" -Iinclude -Isrc -Icommon -Ivendor -Iggml/include -Iggml/src "${sources[@]}")
+    # Each of the two folders has a unicode.h.
+    for folder in src common; do
+        mapfile -t sources < <(grep "^$folder/.*\.cpp$" <<< "$changed")
+        [ ${#sources[@]} = 0 ] || (cd "$llama" && c++ -std=c++17 -fsyntax-only -I"$copy/build/src" -Iinclude -I"$folder" -Ivendor -Iggml/include -Iggml/src "${sources[@]}")
+    done
     mapfile -t sources < <(grep '\.cu$' <<< "$changed")
     [ ${#sources[@]} = 0 ] || [ $# = 0 ] || scripts/check-cuda.sh "$1" 90 "$llama" "${sources[@]}"
 }

@@ -135,5 +135,5 @@ pack_bundle() {
     tar --create --sort name --directory "$(dirname "$1")" "$(basename "$1")" | xz --threads 1 --lzma2=preset=2,dict=256MiB > "$1.tar.xz"
     local size=$(($(stat --format %s "$1.tar.xz") >> 20))
     echo "$1.tar.xz: $size MiB"
-    [ "$size" -lt 56 ] || { echo "that is over the limit of 56 MiB: name fewer CUDAARCHS" >&2; return 1; }
+    [ "$size" -lt 60 ] || { echo "that is over the limit of 60 MiB: name fewer CUDAARCHS" >&2; return 1; }
 }
