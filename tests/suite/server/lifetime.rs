@@ -36,12 +36,17 @@ fn a_client_that_goes_away_cancels_its_work() {
 #[test]
 fn slow_clients_are_dropped() {
     let offers = vec![toy("llama"), toy("whisper")];
-    let server = Running::start(builder(), offers, |settings| settings.limits.patience = Duration::from_millis(500));
+    // Every chunk has the model's name, so this one soon fills the connection's buffers.
+    let long_name = "a".repeat(500_000);
+    let server = Running::start(builder(), offers, |settings| {
+        settings.limits.patience = Duration::from_millis(500);
+        settings.models.entry("llama".to_owned()).or_default().aliases = vec![long_name.clone()];
+    });
     assert_eq!(Socket::to(server.address).write("GET /hea").line(), "");
     assert!(Socket::to(server.address).post("embeddings", 9, "{").line().contains(" 408 "));
     assert_eq!(Socket::to(server.wyoming.unwrap()).speak("word").receive().1["code"], "too_slow");
 
-    let (mut unread, body) = (Socket::to(server.address), endless(true));
+    let (mut unread, body) = (Socket::to(server.address), endless(true).replace("llama", &long_name));
     assert!(unread.post("completions", body.len(), &body).line().contains(" 200 "));
     wait_until(|| {
         super::client()
