@@ -43,6 +43,7 @@ fn a_template_that_does_too_much_is_refused() {
         "{% set s = 'a' * 99999 %}{{ s | replace('a', s) }}".to_owned(),
         "{% set s = 'a' * 99999 %}{{ range(99999) | join(s) }}".to_owned(),
         "{% set list = [] %}{{ list.append(list) }}{{ list | string }}".to_owned(),
+        "{% set space = namespace() %}{% set space.own = space %}{{ space | tojson }}".to_owned(),
         "{% macro f(n) %}{% if n < 99 %}{{ f(n + 1) }}{{ f(n + 1) }}{% endif %}{% endmacro %}{{ f(0) }}".to_owned(),
         repeat(99, "{% set ns.x = ns.x + ns.x %}"),
         repeat(99, "{% set ns.x = [ns.x[0] + ns.x[0]] %}"),
