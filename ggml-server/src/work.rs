@@ -61,12 +61,18 @@ pub async fn start<T: Send + 'static>(
         None => None,
     };
     let (sender, receiver) = mpsc::channel(BACKLOG);
-    app.tasks.spawn_blocking(move || {
-        let (sender, _held) = (Sender(sender), (permit, held));
+    let (token, unstarted) = (app.tasks.token(), sender.clone());
+    // The engines give each thread that calls them a team of one thread for each core, which ends only with it.
+    // So the threads of a pool would keep hundreds of others.
+    let started = std::thread::Builder::new().name("request".to_owned()).spawn(move || {
+        let (_token, sender, _held) = (token, Sender(sender), (permit, held));
         if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&sender))).unwrap_or_else(|_| Err(broken())) {
             // A client that has gone needs no error.
             sender.0.blocking_send(Err(error)).ok();
         }
     });
+    if started.is_err() {
+        unstarted.send(Err(ApiError::busy("threads"))).await.ok();
+    }
     Receiver(receiver)
 }

@@ -5,6 +5,10 @@ use super::Token;
 /// Logits are skipped in blocks of this many, with one vectorised comparison.
 const BLOCK: usize = 64;
 
+pub(super) fn likeliest_first(one: &(Token, f32), other: &(Token, f32)) -> std::cmp::Ordering {
+    other.1.total_cmp(&one.1).then(one.0.cmp(&other.0))
+}
+
 /// Up to `count` tokens with their logits, the likeliest first and the lower of equal ones first. If `count` covers
 /// the whole vocabulary, they are left in the order in which they came.
 ///
@@ -15,7 +19,6 @@ pub(crate) fn likeliest(
     count: usize,
     mut is_allowed: impl FnMut(Token) -> bool,
 ) -> Vec<(Token, f32)> {
-    let order = |one: &(Token, f32), other: &(Token, f32)| other.1.total_cmp(&one.1).then(one.0.cmp(&other.0));
     let mut best = Vec::new();
     if let Some(among) = among {
         let candidates = among.iter().map(|&token| (token, logits[token as usize]));
@@ -29,13 +32,13 @@ pub(crate) fn likeliest(
             let candidates = (first..).zip(block.iter().copied());
             best.extend(candidates.filter(|&(token, logit)| logit > least && is_allowed(token)));
             if best.len() / 2 >= count {
-                least = best.select_nth_unstable_by(count - 1, order).1.1;
+                least = best.select_nth_unstable_by(count - 1, likeliest_first).1.1;
                 best.truncate(count);
             }
         }
     }
     if count < logits.len() {
-        best.sort_unstable_by(order);
+        best.sort_unstable_by(likeliest_first);
         best.truncate(count);
     }
     best

@@ -1,12 +1,13 @@
 //! Choosing the next token.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
 use super::constraint::Constraint;
 use super::likeliest::likeliest;
+use super::likeliest::likeliest_first;
 use super::{Llama, Sampling, Token};
 use crate::{Error, Result, native};
 
@@ -24,7 +25,6 @@ pub struct Sampler {
     constraint: Option<Constraint>,
     latest: VecDeque<Token>,
     counts: HashMap<Token, u32>,
-    adjusted: Vec<f32>,
     model: Llama,
 }
 
@@ -51,8 +51,8 @@ impl Sampler {
             }
             NonNull::new(chain).ok_or_else(|| Error::Engine("cannot create a sampler".to_owned()))?
         };
-        let (latest, counts, adjusted) = Default::default();
-        Ok(Self { sampling, chain, constraint, latest, counts, adjusted, model: model.clone() })
+        let (latest, counts) = Default::default();
+        Ok(Self { sampling, chain, constraint, latest, counts, model: model.clone() })
     }
 
     /// Chooses a token from one logit for each of the vocabulary. Minus infinity rules a token out.
@@ -87,43 +87,48 @@ impl Sampler {
 
     /// The likeliest allowed tokens after the biases and penalties.
     fn candidates(&mut self, logits: &[f32]) -> Result<Vec<(Token, f32)>> {
-        let logits = if self.adjust(logits) { &self.adjusted } else { logits };
+        let adjusted = self.adjust(logits);
         let count = match self.sampling.top_k {
             _ if self.sampling.temperature < COLDEST => 1,
             0 => logits.len(),
             count => count as usize,
         };
-        let Some(constraint) = &mut self.constraint else {
-            return Ok(likeliest(logits, None, count, |_| true));
+        let is_plain = |token| !adjusted.contains_key(&token);
+        let mut best = match &mut self.constraint {
+            None => likeliest(logits, None, count, is_plain),
+            Some(constraint) => match constraint.list() {
+                Some(allowed) => likeliest(logits, Some(&allowed), count, is_plain),
+                None => likeliest(logits, None, count, |token| is_plain(token) && constraint.allows(token)),
+            },
         };
-        let candidates = match constraint.list() {
-            Some(allowed) => likeliest(logits, Some(&allowed), count, |_| true),
-            None => likeliest(logits, None, count, |token| constraint.allows(token)),
-        };
-        constraint.check().map(|()| candidates)
+        let (plain, least) = (best.len(), best.get(count - 1).map_or(f32::MIN, |&(_, logit)| logit));
+        let mut is_allowed = |token| self.constraint.as_mut().is_none_or(|constraint| constraint.allows(token));
+        best.extend(adjusted.into_iter().filter(|&(token, logit)| logit >= least && is_allowed(token)));
+        if best.len() > plain {
+            best.sort_unstable_by(likeliest_first);
+            best.truncate(count);
+        }
+        self.constraint.iter_mut().try_for_each(|constraint| constraint.check()).map(|()| best)
     }
 
-    /// Fills `self.adjusted`, unless it would equal the logits.
-    fn adjust(&mut self, logits: &[f32]) -> bool {
+    /// The logits that biases and penalties change. They are few, so the rest are not copied.
+    fn adjust(&self, logits: &[f32]) -> BTreeMap<Token, f32> {
         let Sampling { logit_bias, repeat_penalty, presence_penalty, frequency_penalty, .. } = &self.sampling;
-        if logit_bias.is_empty() && (*repeat_penalty, *presence_penalty, *frequency_penalty) == (1.0, 0.0, 0.0) {
-            return false;
+        let mut adjusted =
+            BTreeMap::from_iter(logit_bias.iter().map(|(&token, bias)| (token, logits[token as usize] + bias)));
+        if *repeat_penalty != 1.0 {
+            for &token in BTreeSet::from_iter(&self.latest) {
+                let logit = adjusted.entry(token).or_insert(logits[token as usize]);
+                *logit = if *logit > 0.0 { *logit / repeat_penalty } else { *logit * repeat_penalty };
+            }
         }
-        logits.clone_into(&mut self.adjusted);
-        for (&token, bias) in logit_bias {
-            self.adjusted[token as usize] += bias;
+        if (*presence_penalty, *frequency_penalty) != (0.0, 0.0) {
+            for (&token, &count) in &self.counts {
+                *adjusted.entry(token).or_insert(logits[token as usize]) -=
+                    presence_penalty + count as f32 * frequency_penalty;
+            }
         }
-        let mut latest = Vec::from(self.latest.clone());
-        latest.sort_unstable();
-        latest.dedup();
-        for token in latest {
-            let logit = &mut self.adjusted[token as usize];
-            *logit = if *logit > 0.0 { *logit / repeat_penalty } else { *logit * repeat_penalty };
-        }
-        for (&token, &count) in &self.counts {
-            self.adjusted[token as usize] -= presence_penalty + count as f32 * frequency_penalty;
-        }
-        true
+        adjusted
     }
 
     fn draw(&mut self, candidates: Vec<(Token, f32)>) -> Result<Token> {

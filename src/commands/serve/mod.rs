@@ -105,7 +105,7 @@ impl Serve {
         for offer in &offers {
             console::note(format!("offering the {} model {}", offer.kind(), offer.name()));
         }
-        // Its threads only move bytes. The models run on those for blocking work.
+        // Its threads only move bytes. Each request to a model has a thread of its own.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         let served = runtime.block_on(serve(Catalog::new(&gpu, offers)?, monitor, settings));
         if served.is_err() {

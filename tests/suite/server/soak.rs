@@ -193,8 +193,8 @@ fn sim_a_short_soak_gives_only_right_replies_and_proper_errors() {
 fn a_long_soak_leaks_nothing() {
     let levels = soak(64, 10, if device() == Device::Sim { 10_000 } else { 2000 });
     let most = |rounds: &[[usize; 3]], index: usize| rounds.iter().map(|levels| levels[index]).max().unwrap();
-    // The pools of threads and of connections hold a number that varies.
-    for (index, slack) in [most(&levels[..5], 0) / 10, 32, 32].into_iter().enumerate() {
+    // The client's pool of connections holds a number that varies.
+    for (index, slack) in [most(&levels[..5], 0) / 10, 8, 32].into_iter().enumerate() {
         assert!(most(&levels[5..], index) <= most(&levels[..5], index) + slack, "{levels:?}");
     }
 }

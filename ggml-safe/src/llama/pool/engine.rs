@@ -1,5 +1,7 @@
 //! A cache with its lanes, which evaluates one batch at a time.
 
+use std::time::{Duration, Instant};
+
 use super::lane::Lane;
 use super::queue::{Request, Served};
 use super::{MemberId, Spec};
@@ -7,20 +9,23 @@ use crate::Result;
 use crate::llama::cache::{Cache, Run, Sequence};
 use crate::owner::Turn;
 
-/// While others are generating, a prompt gets this fraction of a batch, so that their tokens keep coming.
-const PROMPT_DIVISOR: usize = 4;
+/// While others are generating, a prompt is read in pieces that take about this long, so that their tokens keep coming.
+const LONGEST_STEP: Duration = Duration::from_millis(100);
 /// Below this many tokens, layers in RAM are not sent to the GPU.
 const LEAST_PROMPT_PIECE: usize = 32;
+const FIRST_PROMPT_PIECE: usize = 128;
 
 #[derive(Debug)]
 pub(super) struct Engine {
     pub cache: Cache,
     pub lanes: Vec<Lane>,
+    /// The tokens of such a piece, going by the latest one.
+    prompt_piece: usize,
 }
 
 impl Engine {
     pub fn new(cache: Cache, lanes: usize) -> Self {
-        Self { cache, lanes: (0..lanes as Sequence).map(Lane::new).collect() }
+        Self { cache, lanes: (0..lanes as Sequence).map(Lane::new).collect(), prompt_piece: FIRST_PROMPT_PIECE }
     }
 
     pub fn lane_of(&self, user: Option<MemberId>) -> Option<usize> {
@@ -45,11 +50,7 @@ impl Engine {
             requests.iter().filter_map(|&request| Some((self.lane_of(Some(request.member))?, request))).collect();
         let remaining = |&(index, request): &(usize, &Request)| request.tokens.len() - self.lanes[index].tokens.len();
         let (batch, generating) = (spec.batch(), seated.iter().filter(|seat| remaining(seat) == 1).count());
-        let mut room = if generating > 0 {
-            batch.min((batch / PROMPT_DIVISOR).max(LEAST_PROMPT_PIECE) + generating)
-        } else {
-            batch
-        };
+        let mut room = if generating > 0 { batch.min(self.prompt_piece + generating) } else { batch };
         // The shortest go first, so that a long prompt holds up no short one.
         seated.sort_by_key(remaining);
 
@@ -65,9 +66,15 @@ impl Engine {
         // llama.cpp reuses a graph only for the same order.
         runs.sort_by_key(|run| run.sequence);
 
+        let started = Instant::now();
         if let Err(error) = self.cache.decode(turn, &runs) {
             runs.iter().for_each(|run| self.lanes[run.sequence as usize].recover(&mut self.cache));
             return Err(error);
+        }
+        let total: usize = runs.iter().map(|run| run.tokens.len()).sum();
+        if total >= LEAST_PROMPT_PIECE {
+            let fitting = (total as f64 * LONGEST_STEP.div_duration_f64(started.elapsed())) as usize;
+            self.prompt_piece = fitting.min(batch).max(LEAST_PROMPT_PIECE);
         }
         runs.iter().for_each(|run| self.lanes[run.sequence as usize].extend(run.tokens));
         let (mut served, mut count) = (Vec::new(), 0);
