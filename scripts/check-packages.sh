@@ -23,12 +23,12 @@ echo "cargo install"
 cargo install --quiet --locked --debug --git "file://$repository" --root "$work" ggml-turns
 whisper=$("$work/bin/ggml-turns" pull synthetic:whisper-toy)
 llm=$("$work/bin/ggml-turns" pull synthetic:llama-toy)
-takes_turns "$work/bin/ggml-turns" talk --device sim --vram 48M --max-tokens 4 --whisper "$whisper" --llm "$llm"
+takes_turns "$work/bin/ggml-turns" talk --device sim --vram 32M --max-tokens 4 --whisper "$whisper" --llm "$llm"
 
 echo "by git URL, offline after fetching"
 new_crate by-git "ggml-safe = { git = \"file://$repository\", $features }"
 cargo fetch --quiet
-takes_turns cargo run --quiet --frozen -- sim 48 "$whisper" "$llm"
+takes_turns cargo run --quiet --frozen -- sim 32 "$whisper" "$llm"
 
 echo "beside a second ggml, which must not link"
 cargo add --quiet whisper-rs@0.16
@@ -47,4 +47,4 @@ new_crate by-package "ggml-safe = { path = \"$(echo "$work"/ggml-safe-*)\", $fea
 [patch.crates-io]
 ggml-residency = { path = \"$(echo "$work"/ggml-residency-*)\" }
 ggml-turns-sys = { path = \"$(echo "$work"/ggml-turns-sys-*)\" }"
-takes_turns cargo run --quiet -- sim 48 "$whisper" "$llm"
+takes_turns cargo run --quiet -- sim 32 "$whisper" "$llm"

@@ -11,7 +11,7 @@ whisper=$("$examples/../ggml-turns" pull synthetic:whisper-toy)
 llm=$("$examples/../ggml-turns" pull synthetic:llama-toy)
 
 "$examples/network" | grep '20 -> 22'
-"$examples/voice" sim 48 "$whisper" "$llm" samples/turn-1.wav samples/turn-2.wav 2>&1 | grep --count 'MiB to .*llama.* context'
+"$examples/voice" sim 32 "$whisper" "$llm" samples/turn-1.wav samples/turn-2.wav 2>&1 | grep --count 'MiB to .*llama.* context'
 "$examples/tools" sim "$llm" tests/data/templates/tools.jinja | grep --count '^\[set_light'
 "$examples/tokio" sim "$llm" | grep --count '^> Name a'
 

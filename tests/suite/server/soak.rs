@@ -141,6 +141,8 @@ impl Soak {
             }
         });
         wait_until(|| matches!(self.server.report(), report if report.active_requests == 0 && !report.awake));
+        // SAFETY: it takes no pointers. What the allocator keeps for reuse varies from run to run, and is no leak.
+        unsafe { libc::malloc_trim(0) };
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let number = |name| status.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
         [number("VmRSS:"), number("Threads:"), fs::read_dir("/proc/self/fd").unwrap().count()]
