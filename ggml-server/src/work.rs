@@ -62,8 +62,8 @@ pub async fn start<T: Send + 'static>(
     };
     let (sender, receiver) = mpsc::channel(BACKLOG);
     let (token, unstarted) = (app.tasks.token(), sender.clone());
-    // The engines give each thread that calls them a team of one thread for each core, which ends only with it.
-    // So the threads of a pool would keep hundreds of others.
+    // OpenMP starts a helper for each core for every thread that calls the engines, and keeps them until that thread
+    // ends. On a pool's long-lived threads, hundreds of helpers would pile up.
     let started = std::thread::Builder::new().name("request".to_owned()).spawn(move || {
         let (_token, sender, _held) = (token, Sender(sender), (permit, held));
         if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&sender))).unwrap_or_else(|_| Err(broken())) {

@@ -68,7 +68,7 @@ impl Offer {
         Ok(Self { name: name.into(), path, bytes, kind, languages, trained_context, weights, context, template: None })
     }
 
-    /// Gives now the error that loading would give for its context's options, or a transcription for this language.
+    /// Checks the context's options and a spoken language against the file's header, without loading the model.
     pub fn check(&self, language: Option<&str>) -> Result<()> {
         self.context.params(self.trained_context, false)?;
         crate::whisper::language_code(language, self.languages.len() > 1).map(drop)

@@ -42,8 +42,9 @@ pub(super) struct Served {
 struct Waiting {
     request: Request,
     served: Served,
-    /// Of a step that another thread led for it alone.
+    /// The error of a step that another thread ran for this request alone.
     failure: Option<Error>,
+    /// It stays true after the error has been taken, so that no later step serves the request.
     has_failed: bool,
     is_in_step: bool,
 }
