@@ -13,7 +13,9 @@ use crate::table::Table;
 pub enum Step {
     /// Give it device memory, and fill that from its copy, from its file or with zeros.
     Restore,
-    /// The same, with RAM in place of device memory.
+    /// The same, after reading it from its file into a new copy. With no RAM for that, it is only restored.
+    CopyAndRestore,
+    /// As `Restore`, with RAM in place of device memory.
     Spill,
     /// Bring its copy in RAM up to date, from its memory or its file.
     Snapshot,
@@ -80,7 +82,7 @@ pub struct Flight {
 
 impl Flight {
     pub fn reads_file(&self) -> bool {
-        matches!(self.what.step, Step::Restore | Step::Spill) && self.before.is_backed && !self.before.is_saved
+        (self.what.step.restores() || self.what.step == Step::Spill) && self.before.is_backed && !self.before.is_saved
     }
 }
 
@@ -106,11 +108,15 @@ impl Step {
     /// A page's place during and after the step.
     fn places(self, before: Place) -> [Place; 2] {
         match self {
-            Self::Restore | Self::Spill => [Place::Arriving, Place::Resident],
+            Self::Restore | Self::CopyAndRestore | Self::Spill => [Place::Arriving, Place::Resident],
             Self::Snapshot | Self::FreeCopy if before == Place::Absent => [Place::Stocking, before],
             Self::Snapshot | Self::FreeCopy => [Place::Saving, before],
             Self::Evict | Self::Drop | Self::Discard => [Place::Leaving, Place::Absent],
         }
+    }
+
+    pub(crate) fn restores(self) -> bool {
+        matches!(self, Self::Restore | Self::CopyAndRestore)
     }
 
     pub(crate) fn frees_memory(self) -> bool {
@@ -138,7 +144,8 @@ impl Moves {
                 page.is_spilled = what.step == Step::Spill;
             }
             // The RAM counts from now, so that the next move does not count on it too.
-            page.contents.has_host |= what.step == Step::Snapshot || page.contents.is_dirty && what.step == Step::Evict;
+            page.contents.has_host |= matches!(what.step, Step::Snapshot | Step::CopyAndRestore)
+                || page.contents.is_dirty && what.step == Step::Evict;
         });
     }
 
@@ -152,8 +159,7 @@ impl Moves {
             && let Some(traffic) = self.traffic.get_mut(user)
         {
             let bytes_if = |is_counted| if is_counted { flight.size } else { 0 };
-            traffic.bytes_in +=
-                bytes_if(what.step == Step::Restore && (flight.before.is_saved || flight.before.is_backed));
+            traffic.bytes_in += bytes_if(what.step.restores() && (flight.before.is_saved || flight.before.is_backed));
             traffic.bytes_out += bytes_if(what.step == Step::Evict && flight.before.is_dirty);
             traffic.bytes_evicted += bytes_if(what.step.frees_memory() && !flight.was_blank);
         }

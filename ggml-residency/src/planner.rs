@@ -88,7 +88,7 @@ fn make_room_ahead(state: &State, now: Time) -> Option<Plan> {
 /// Freeing would wait for a copy too, and keep graphs from being launched meanwhile.
 fn must_wait_for_freeing(state: &State, what: Move) -> bool {
     let is_freeing = |flight: &Flight| flight.what.step.frees_memory();
-    state.settings.freeing_waits && what.step == Step::Restore && state.moves.flights().iter().any(is_freeing)
+    state.settings.freeing_waits && what.step.restores() && state.moves.flights().iter().any(is_freeing)
 }
 
 fn demand(state: &State, now: Time) -> Option<Plan> {
@@ -143,7 +143,7 @@ fn bring(state: &State, now: Time, wants: impl Iterator<Item = Want>, reach: Rea
         needed += entry.size;
         let restore_within = |limit| {
             let fits = seen.is_empty() && table.sum(Sum::Charged) + needed <= limit;
-            fits.then_some(Plan::Move(Move { step: Step::Restore, page }, Reason::User(user)))
+            fits.then(|| restore(state, now, page, user))
         };
         if let Some(restore) = restore_within(limit) {
             return Some(restore);
@@ -157,6 +157,19 @@ fn bring(state: &State, now: Time, wants: impl Iterator<Item = Want>, reach: Rea
         }
     }
     None
+}
+
+/// A page that is read from its file gets a copy on the way, if there is room. Models that take turns with no pause
+/// would otherwise never get theirs.
+fn restore(state: &State, now: Time, id: PageId, user: OwnerId) -> Plan {
+    let (table, ram) = (&state.table, &state.ram);
+    let uncopied = table.bytes(&[id], |buffer, page| buffer.backs(page) && !page.contents.has_host);
+    let wants_copy = uncopied > 0 && ram.allows_spare(table, uncopied);
+    if wants_copy && state.device.host.is_stale(now) {
+        return Plan::MeasureHost;
+    }
+    let step = if wants_copy && ram.has_spare_room(table, uncopied) { Step::CopyAndRestore } else { Step::Restore };
+    Plan::Move(Move { step, page: id }, Reason::User(user))
 }
 
 fn evict(state: &State, now: Time, user: Option<OwnerId>, reach: Reach) -> Option<Plan> {

@@ -56,6 +56,20 @@ fn models_rotate_within_both_budgets_and_those_in_use_get_the_copies() {
 }
 
 #[test]
+fn weights_that_are_read_from_their_file_get_a_copy_on_the_way() {
+    let (folder, gpu) = (tempfile::tempdir().unwrap(), gpu());
+    let mut context = load(&gpu, &copy(folder.path(), "model.gguf"));
+    let (expected, weights) = (run(&mut context).unwrap(), context.model().footprint().resident);
+    gpu.set_budget(budget_with(resident_bytes(&context) * 9 / 8)).unwrap();
+
+    let mut other = load(&gpu, &copy(folder.path(), "other.gguf"));
+    run(&mut other).unwrap();
+    let missing = weights - context.model().footprint().resident;
+    assert!(missing > weights / 2 && run(&mut context).unwrap() == expected);
+    assert!(context.model().footprint().host >= missing);
+}
+
+#[test]
 fn a_file_that_has_changed_is_an_error_until_it_is_put_right_and_one_that_was_replaced_is_none() {
     let (folder, gpu) = (tempfile::tempdir().unwrap(), builder().host_budget(0).build().unwrap());
     let path = copy(folder.path(), "model.gguf");

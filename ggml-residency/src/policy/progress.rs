@@ -107,7 +107,7 @@ impl Policy {
         let refusal = match (failure, what.step) {
             (MoveFailure::Source, step) => {
                 state.table.edit_buffer(what.page.buffer, |buffer| buffer.has_lost_source = true);
-                if matches!(step, Step::Restore | Step::Spill) {
+                if step.restores() || step == Step::Spill {
                     state.refuse_waiting(Refusal::Source, |lease| {
                         lease.is_granted() && lease.awaited().contains(&what.page)
                     });
@@ -116,7 +116,7 @@ impl Policy {
                 return state.chores.put_back(flight.reason, what.page);
             }
             // Another program has the memory, so go on with what we hold.
-            (MoveFailure::NoMemory, Step::Restore) => {
+            (MoveFailure::NoMemory, step) if step.restores() => {
                 return state.room.record_shortage(now, state.table.sum(Sum::Charged));
             }
             (MoveFailure::NoMemory, _) => {

@@ -33,7 +33,7 @@ impl World {
             let page = self.buffers.page(id).expect("a freed page was moved");
             assert!(!std::mem::replace(&mut page.is_moving, true), "a page was moved twice at once");
             let is_of_copy = matches!(step, Step::Snapshot | Step::FreeCopy);
-            let arrives = matches!(step, Step::Restore | Step::Spill);
+            let arrives = matches!(step, Step::Restore | Step::CopyAndRestore | Step::Spill);
             assert!(is_of_copy || page.is_mapped != arrives, "a page was not where its move began");
             let takes_ram = step == Step::Spill
                 || !page.has_host && (step == Step::Snapshot || step == Step::Evict && page.is_dirty);
@@ -85,6 +85,11 @@ impl World {
     }
 
     fn move_page(&mut self, Move { step, page: id }: Move) -> Result<(), MoveFailure> {
+        if step == Step::CopyAndRestore {
+            self.count("copy on the way");
+            let _ = self.move_page(Move { step: Step::Snapshot, page: id });
+            return self.move_page(Move { step: Step::Restore, page: id });
+        }
         if !matches!(step, Step::Discard | Step::FreeCopy) && self.chance(self.faults.driver_failure) {
             self.card.driver_failures += 1;
             return Err(MoveFailure::Driver);

@@ -63,6 +63,7 @@ fn every_schedule_keeps_the_invariants() {
         "drop",
         "free a copy",
         "stock",
+        "copy on the way",
         "forget",
     ];
     for what in rare_cases.into_iter().filter(|_| seeds.end - seeds.start >= 10_000) {

@@ -9,10 +9,15 @@ pub(super) fn likeliest_first(one: &(Token, f32), other: &(Token, f32)) -> std::
     other.1.total_cmp(&one.1).then(one.0.cmp(&other.0))
 }
 
+fn ordered((token, logit): (Token, f32)) -> (Token, f32) {
+    (token, if logit.is_nan() { f32::INFINITY } else { logit })
+}
+
 /// Up to `count` tokens with their logits, the likeliest first and the lower of equal ones first. If `count` covers
 /// the whole vocabulary, they are left in the order in which they came.
 ///
 /// They are taken from `among`, or from all. `is_allowed` is asked only about a token that could be among them.
+/// NaN counts as infinity, so that the caller sees it without a pass of its own.
 pub(crate) fn likeliest(
     logits: &[f32],
     among: Option<&[Token]>,
@@ -22,14 +27,14 @@ pub(crate) fn likeliest(
     let mut best = Vec::new();
     if let Some(among) = among {
         let candidates = among.iter().map(|&token| (token, logits[token as usize]));
-        best.extend(candidates.filter(|&(token, logit)| logit > f32::NEG_INFINITY && is_allowed(token)));
+        best.extend(candidates.map(ordered).filter(|&(token, logit)| logit > f32::NEG_INFINITY && is_allowed(token)));
     } else if count > 0 {
         let mut least = f32::NEG_INFINITY;
         for (block, first) in logits.chunks(BLOCK).zip((0..).step_by(BLOCK)) {
-            if !block.iter().fold(false, |has_better, &logit| has_better | (logit > least)) {
+            if !block.iter().fold(false, |has_better, &logit| has_better | (logit > least) | logit.is_nan()) {
                 continue;
             }
-            let candidates = (first..).zip(block.iter().copied());
+            let candidates = (first..).zip(block.iter().copied()).map(ordered);
             best.extend(candidates.filter(|&(token, logit)| logit > least && is_allowed(token)));
             if best.len() / 2 >= count {
                 least = best.select_nth_unstable_by(count - 1, likeliest_first).1.1;

@@ -64,13 +64,13 @@ impl Sampler {
                 logits.len()
             )));
         }
-        // Sorting NaN is undefined in C++. This form has no branch, so it is vectorised.
-        if !logits.iter().fold(true, |are_usable, logit| are_usable & (*logit < 1e30)) {
+        let candidates = self.candidates(logits)?;
+        // llama.cpp's stages would make NaN of these, and sorting that is undefined in C++.
+        if candidates.iter().any(|&(_, logit)| logit >= 1e30) {
             return Err(Error::InvalidArgument(
                 "the logits include NaN or infinity: the model may be damaged".to_owned(),
             ));
         }
-        let candidates = self.candidates(logits)?;
         let token = self.draw(candidates)?;
 
         self.constraint.iter_mut().try_for_each(|constraint| constraint.accept(token))?;

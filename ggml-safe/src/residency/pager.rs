@@ -71,12 +71,16 @@ impl RawBuffer {
     ///
     /// The buffer stays alive, and no backend is using the page.
     pub unsafe fn perform(self, step: Step, page: usize) -> Result<(), MoveFailure> {
+        if step == Step::CopyAndRestore {
+            // SAFETY: the caller's promise. If the file cannot be read, restoring says so too.
+            let _ = unsafe { self.perform(Step::Snapshot, page) };
+        }
         let buffer = self.as_ptr();
         // SAFETY: the caller's promise.
         let status = native::call(|| unsafe {
             let size = sys::ggml_backend_buffer_page_size(buffer);
             match step {
-                Step::Restore => sys::try_ggml_backend_buffer_restore(buffer, page * size, size),
+                Step::Restore | Step::CopyAndRestore => sys::try_ggml_backend_buffer_restore(buffer, page * size, size),
                 Step::Spill => sys::try_ggml_backend_buffer_spill(buffer, page * size, size),
                 Step::Drop => sys::try_ggml_backend_buffer_drop(buffer, page * size, size),
                 Step::FreeCopy => {

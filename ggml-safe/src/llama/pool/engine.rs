@@ -72,6 +72,12 @@ impl Engine {
             return Err(error);
         }
         let total: usize = runs.iter().map(|run| run.tokens.len()).sum();
+        tracing::trace!(
+            conversations = runs.len(),
+            tokens = total,
+            micros = started.elapsed().as_micros(),
+            "evaluated"
+        );
         if total >= LEAST_PROMPT_PIECE {
             let fitting = (total as f64 * LONGEST_STEP.div_duration_f64(started.elapsed())) as usize;
             self.prompt_piece = fitting.min(batch).max(LEAST_PROMPT_PIECE);
