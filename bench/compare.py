@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import servers
+from speech import score
 
 MIB = 1 << 20
 ROUNDS = 9
@@ -205,6 +206,8 @@ def switching(options: argparse.Namespace) -> Figures:
     show("voice against hand-tuned", tight["voice_overhead_ms"], peers["hand-tuned swap"])
     overhead = movable["budgets"][0]["overhead_ms"]
     show("no virtual memory against hand-tuned", overhead, peers["hand-tuned swap"])
+    answers = [run["transcribe"] + run["prompt"] for run in resident["stock"]]
+    show("speech to first token, peer resident", median(tight, "voice"), statistics.median(answers))
     restart = pair.restart_ms()
     show("waking against restarting", median(ours["resident"], "wake"), restart)
     figures = {"ours": ours, "movable": movable, "resident": resident}
@@ -363,6 +366,28 @@ def spoken(options: argparse.Namespace) -> Figures:
     return figures
 
 
+def transcription(options: argparse.Namespace) -> Figures:
+    """A short recording on large's shapes, and ten minutes from speech/clips.py on a trained model."""
+    figures = {}
+    for what, whisper, recording, rounds, language in (
+        ("a short recording", "synthetic:whisper-large", "samples/turn-1.wav", ROUNDS, "auto"),
+        ("the same, language given", "synthetic:whisper-large", "samples/turn-1.wav", ROUNDS, "en"),
+        ("ten minutes", options.trained, options.clips / "long/long-0.wav", 3, "auto"),
+    ):
+        model = output_of(options.command, "pull", whisper).strip()
+        sides = (
+            (options.timing, "cuda0", model, rounds + 1),
+            (options.stock, "recordings", model, "", 0, 0, rounds + 1),
+        )
+        lines = [output_of(*side, language, recording).partition("\t") for side in sides]
+        ours, peer = ([float(time) for time in times.split()[1:]] for times, _, _ in lines)
+        show_medians(what, ours, peer)
+        figures[what] = {"ours": ours, "peer": peer}
+    truth = json.loads((options.clips / "long/truth.json").read_text())
+    score.show_errors(truth, [{"long-0": text} for _, _, text in lines])
+    return figures
+
+
 def cpu(options: argparse.Namespace) -> Figures:
     """Trained models on the CPU, with both programs built for it."""
     pair = Pair(options, "hf:openai/whisper-tiny", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:q8_0")
@@ -392,6 +417,7 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], Figures]] = {
         router,
         clients,
         spoken,
+        transcription,
         cpu,
     )
 }
@@ -403,9 +429,12 @@ def main() -> None:
     parser.add_argument("sections", nargs="+", choices=SECTIONS)
     parser.add_argument("--command", default="bin/ggml-turns")
     parser.add_argument("--stock", default="../newest-bundle/bin/stock", help="the newest release")
-    parser.add_argument("--pinned", default="bin/stock", help="the release that we patch")
+    parser.add_argument("--pinned", default="../newest-bundle/bin/stock-pinned", help="our release")
     parser.add_argument("--conversations", default="bin/conversations")
     parser.add_argument("--spoken", default="bin/spoken")
+    parser.add_argument("--timing", default="bin/timing")
+    parser.add_argument("--trained", default="hf:openai/whisper-small")
+    parser.add_argument("--clips", type=Path, default="../speech", help="from speech/clips.py")
     parser.add_argument("--server", default="../newest-bundle/bin/llama-server-unpatched")
     parser.add_argument("--threads", type=int, default=min(12, os.cpu_count() or 1))
     parser.add_argument("--json", type=Path, help="write every figure to this file")

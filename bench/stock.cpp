@@ -1,14 +1,13 @@
 // The baselines that need the unpatched engines, through their C API. compare.py runs it.
 //
 // usage: stock MODE WHISPER LLM CONTEXT HISTORY ROUNDS [ARGUMENT...]
-// Each mode prints one JSON object of median times in milliseconds.
+// Each mode but `recordings` prints one JSON object of median times in milliseconds.
 
 #include "llama.h"
 #include "whisper.h"
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -61,6 +60,17 @@ std::vector<llama_token> tokens(int first, int count) {
         result.push_back(300 + i * 7 % 200);
     }
     return result;
+}
+
+// 16 bit mono at 16 kHz, with a plain header
+std::vector<float> read_wav(const std::string & path) {
+    std::ifstream file(path, std::ios::binary);
+    require(bool(file.seekg(44)), "read a recording");
+    std::vector<float> audio;
+    for (int16_t sample; file.read((char *) &sample, sizeof(sample)); ) {
+        audio.push_back(sample / 32768.0f);
+    }
+    return audio;
 }
 
 struct Llama {
@@ -155,15 +165,11 @@ struct Whisper {
         });
     }
 
-    void transcribe() {
-        static std::vector<float> audio;
-        for (int i = audio.size(); i < 5 * WHISPER_SAMPLE_RATE; i++) {
-            audio.push_back(0.3f * sinf(i * 0.1f) * sinf(i * 0.001f));
-        }
+    void transcribe(const std::vector<float> & audio, const char * language = "auto") {
         whisper_full_params params = whisper_full_default_params(WHISPER_SAMPLING_GREEDY);
         params.n_threads      = settings.threads;
         params.print_progress = false;
-        params.language       = "auto";
+        params.language       = language;
         timed("transcribe", [&] { require(whisper_full(context, params, audio.data(), audio.size()) == 0, "transcribe"); });
     }
 };
@@ -180,12 +186,13 @@ void resident() {
     Whisper whisper;
     Llama   llama(LLAMA_LOAD_MODE_MMAP);
     llama.evaluate(tokens(0, settings.history));
+    const std::vector<float> speech = read_wav("samples/turn-1.wav");
     repeat([&] {
         timed("round", [&] {
             whisper.turn();
             llama.turn();
         });
-        whisper.transcribe();
+        whisper.transcribe(speech);
     });
 }
 
@@ -258,6 +265,24 @@ void together(bool unified) {
     }, 1);
 }
 
+// Prints a line for each recording, as speech/timing.rs does.
+void recordings(const char * language, const std::vector<std::string> & paths) {
+    Whisper whisper;
+    for (const std::string & path : paths) {
+        const std::vector<float> audio = read_wav(path);
+        samples.clear();
+        repeat([&] { whisper.transcribe(audio, language); }, 0);
+        for (double time : samples["transcribe"]) {
+            printf("%.3f ", time);
+        }
+        putchar('\t');
+        for (int i = 0; i < whisper_full_n_segments(whisper.context); i++) {
+            fputs(whisper_full_get_segment_text(whisper.context, i), stdout);
+        }
+        putchar('\n');
+    }
+}
+
 // From the file to the logits after a short prompt, in a process that is already running.
 void first_token(llama_load_mode mode) {
     repeat([&] {
@@ -301,6 +326,9 @@ int main(int argc, char ** argv) {
         offload(load_mode, std::stoi(more.at(0)), std::stoi(more.at(1)), std::stoi(more.at(2)));
     } else if (mode == "together") {
         together(has("unified"));
+    } else if (mode == "recordings") {
+        recordings(more.at(0).c_str(), { more.begin() + 1, more.end() });
+        return 0;
     } else if (mode == "first-token") {
         first_token(load_mode);
     } else {

@@ -8,10 +8,10 @@ bundle=target/gpu-bundle
 export GGML_SYS_CPU=${GGML_SYS_CPU:-avx2}
 
 messages=$(cargo build --release --target-dir target/cuda --features cuda --package ggml-turns --package ggml-safe \
-    --bin ggml-turns --test suite --bench graph --bench chat --bench conversations --bench spoken --message-format json-render-diagnostics)
+    --bin ggml-turns --test suite --bench graph --bench chat --bench conversations --bench spoken --bench timing --message-format json-render-diagnostics)
 rm -rf "$bundle"
 mkdir -p "$bundle/bin" "$bundle/tests"
-for name in ggml-turns suite graph chat conversations spoken; do
+for name in ggml-turns suite graph chat conversations spoken timing; do
     strip -o "$bundle/bin/$name" "$(executable "$name" <<< "$messages")"
 done
 native=$(native_folder <<< "$messages")
@@ -20,7 +20,6 @@ cmake --build "$native/build" --parallel "$(nproc)" --target ggml-device-tests
 for program in "$native"/build/bin/test-*; do
     strip -o "$bundle/bin/$(basename "$program")" "$program"
 done
-[ ! -x target/stock/pinned-cuda/stock ] || cp target/stock/pinned-cuda/stock "$bundle/bin"
 cp -r samples bench "$bundle"
 cp -r tests/data "$bundle/tests"
 cp scripts/gpu-suite.sh "$bundle/run"

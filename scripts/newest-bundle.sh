@@ -16,6 +16,7 @@ for program in "$patched"/build/bin/{llama-server,test-*} "$unpatched/stock"; do
     strip -o "$bundle/bin/$(basename "$program")" "$program"
 done
 strip -o "$bundle/bin/llama-server-unpatched" "$unpatched/build/bin/llama-server"
+strip -o "$bundle/bin/stock-pinned" target/stock/pinned-cuda/stock
 cp scripts/compare_servers.py "$bundle"
 cp scripts/newest-suite.sh "$bundle/run"
 pack_bundle "$bundle"

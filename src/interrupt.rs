@@ -34,6 +34,11 @@ impl Interrupt {
     pub fn check(&self) -> ControlFlow<()> {
         if self.0.load(Ordering::SeqCst) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
+
+    /// The same as an error.
+    pub fn result(&self) -> Result<()> {
+        Ok(self.check().continue_value().ok_or(ggml_safe::Error::Cancelled)?)
+    }
 }
 
 pub fn is_cause_of(error: &anyhow::Error) -> bool {

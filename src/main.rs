@@ -2,7 +2,6 @@
 
 #![deny(unsafe_code)]
 
-mod audio;
 mod commands;
 mod console;
 mod interrupt;
@@ -10,6 +9,7 @@ mod models;
 mod placement;
 mod setup;
 mod size;
+mod sound;
 mod text;
 
 use std::io;

@@ -1,15 +1,14 @@
 //! The options that several subcommands share, and opening what they name.
 
 use std::num::NonZero;
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use ggml_models::{Kind, ModelSource, Outline};
 use ggml_safe::{
-    Audio, Bytes, CacheType, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan,
-    TranscribeOptions, Transcript, Whisper, WhisperOptions,
+    Bytes, CacheType, ContextOptions, Device, Error, Gpu, GpuBuilder, Llama, LlamaOptions, Plan, TranscribeOptions,
+    WhisperOptions,
 };
 
 use crate::console;
@@ -135,39 +134,21 @@ pub struct SpeechArguments {
     /// The spoken language, such as en or german [default: detect it]
     #[arg(long)]
     language: Option<String>,
+    /// Text that suggests spellings and style to the speech model, such as a list of names
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Which of a file's audio tracks to read, counting from 1 [default: the one that is marked as the default]
+    #[arg(long, value_name = "N")]
+    pub track: Option<NonZero<usize>>,
 }
 
 impl SpeechArguments {
-    /// Transcribes the recording from `path` with progress, for as long as `check` says to go on.
-    pub fn transcribe(
-        &self,
-        whisper: &mut Whisper,
-        path: &Path,
-        audio: &Audio,
-        check: impl Fn() -> ControlFlow<()>,
-    ) -> Result<Transcript> {
-        /// How long the work goes on in silence.
-        const PATIENCE: Duration = Duration::from_secs(2);
-        let (bar, started, mut tenths) = (console::progress_bar("transcribing", 100, "{percent}%"), Instant::now(), 0);
-        let progress = |done: f32| {
-            let percent = (done * 100.0) as u64;
-            if started.elapsed() > PATIENCE {
-                bar.set_position(percent);
-                // A log gets lines in place of the bar.
-                if bar.is_hidden() && percent / 10 > tenths {
-                    tenths = percent / 10;
-                    console::note(format!("transcribing: {percent}%"));
-                }
-            }
-            check()
-        };
-        let options = TranscribeOptions { language: self.language.clone(), ..TranscribeOptions::default() };
-        let transcript = whisper.transcribe_with(audio, &options, progress)?;
-        bar.finish_and_clear();
-        if transcript.text().is_empty() {
-            console::note(format!("no speech in {path:?}"));
+    pub fn options(&self) -> TranscribeOptions {
+        TranscribeOptions {
+            language: self.language.clone(),
+            prompt: self.prompt.clone(),
+            ..TranscribeOptions::default()
         }
-        Ok(transcript)
     }
 }
 

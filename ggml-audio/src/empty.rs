@@ -6,18 +6,17 @@
 /// No MP3 frame is longer.
 const MP3_FRAME_BYTES: usize = 1441;
 
-/// Whether `file` has a complete header that announces no sound, and nothing after it.
-pub fn is_header_only(file: &[u8]) -> bool {
-    let verdict = match file {
+/// Whether `file` has a complete header that announces no sound, and nothing after it. `None` if it ends too soon to tell.
+pub fn is_header_only(file: &[u8]) -> Option<bool> {
+    match file {
         [b'f', b'L', b'a', b'C', blocks @ ..] => flac(blocks),
         [b'O', b'g', b'g', b'S', ..] => ogg(file),
         [_, _, _, _, b'f', b't', b'y', b'p', ..] => Some(mp4(file)),
-        [0x1a, 0x45, 0xdf, 0xa3, ..] => Some(matroska(file)),
-        [b'I', b'D', b'3', tagged @ ..] => after_id3_tag(tagged).map(mp3),
-        [0xff, ..] => Some(mp3(file)),
-        _ => None,
-    };
-    verdict == Some(true)
+        [0x1a, 0x45, 0xdf, 0xa3, ..] => matroska(file),
+        [b'I', b'D', b'3', tagged @ ..] => mp3(after_id3_tag(tagged)?),
+        [0xff, ..] => mp3(file),
+        _ => Some(false),
+    }
 }
 
 /// Metadata blocks up to the end, the first of which counts no samples.
@@ -54,14 +53,15 @@ fn mp4(file: &[u8]) -> bool {
 }
 
 /// A duration of zero and no cluster.
-fn matroska(file: &[u8]) -> bool {
-    contains(file, b"\x44\x89\x88\0\0\0\0\0\0\0\0") && !contains(file, b"\x1f\x43\xb6\x75")
+fn matroska(file: &[u8]) -> Option<bool> {
+    let has_cluster = contains(file, b"\x1f\x43\xb6\x75");
+    (has_cluster || contains(file, b"\x44\x89\x88\0\0\0\0\0\0\0\0")).then_some(!has_cluster)
 }
 
 /// Just the frame that counts the others, with a count of zero.
-fn mp3(frames: &[u8]) -> bool {
-    frames.len() <= MP3_FRAME_BYTES
-        && frames.windows(12).any(|tag| matches!(&tag[..4], b"Xing" | b"Info") && tag[8..] == [0; 4])
+fn mp3(frames: &[u8]) -> Option<bool> {
+    let counts_none = |tag: &[u8]| matches!(&tag[..4], b"Xing" | b"Info") && tag[8..] == [0; 4];
+    if frames.len() > MP3_FRAME_BYTES { Some(false) } else { frames.windows(12).any(counts_none).then_some(true) }
 }
 
 /// `tagged` follows the marker: version, flags, and the tag's size at seven bits a byte.

@@ -6,25 +6,30 @@
 //! ```
 //!
 //! The format is told from the content. A recording that is cut short or partly damaged gives the sound that is left,
-//! and says so in [`Decoded::damage`].
+//! and says so in [`Decoded::damage`]. A [`Reader`] gives the sound piece by piece, for a long recording or a live stream.
 
 #![forbid(unsafe_code)]
 
 mod codec;
-mod decode;
+mod damage;
 mod empty;
+mod frames;
+mod matroska;
 mod mp4;
+mod reader;
 mod source;
 pub mod subtitles;
 #[cfg(test)]
 mod tests;
+mod track;
 mod wav;
 
 use std::io::Read;
 use std::path::Path;
 
-pub use decode::{Damage, Decoded};
-use source::Source;
+pub use damage::Damage;
+use ggml_safe::Audio;
+pub use reader::{Chunk, Reader};
 
 /// Why a recording could not be read, as one line that names it.
 #[derive(Debug, thiserror::Error)]
@@ -34,14 +39,22 @@ pub struct Error {
     cause: anyhow::Error,
 }
 
+/// A decoded recording.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Decoded {
+    /// All the sound that could be decoded.
+    pub audio: Audio,
+    /// What is missing from it, if anything.
+    pub damage: Option<Damage>,
+}
+
 /// Decodes a file, which may be a named pipe.
 pub fn open(path: impl AsRef<Path>) -> Result<Decoded, Error> {
-    // Quoted and escaped, so that no name breaks the line.
-    let name = format!("{:?}", path.as_ref());
-    Source::open(path.as_ref()).and_then(decode::decode).map_err(|cause| Error { name, cause })
+    Reader::open(path, None)?.read_to_end()
 }
 
 /// Decodes bytes that can be read only once, such as an upload. `name` stands for them in an error.
 pub fn read(reader: impl Read + Send + Sync + 'static, name: &str) -> Result<Decoded, Error> {
-    Source::pipe(reader).and_then(decode::decode).map_err(|cause| Error { name: name.to_owned(), cause })
+    Reader::new(reader, name, None)?.read_to_end()
 }

@@ -1,56 +1,88 @@
-//! Naming the codecs in MP4 and 3GP files that the demuxer passes over without a word.
+//! Reading what the demuxer leaves out of the tracks of MP4 and 3GP files.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
-use anyhow::Result;
+use super::track::Hint;
 
-use super::codec;
+/// A box's body, by its place in the file.
+#[derive(Clone)]
+struct Body<'a>(&'a File, Range<u64>);
 
-/// The boxes that lead to a track's sample descriptions, outermost first.
-const PATH_TO_CODEC: [&[u8; 4]; 6] = [b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd"];
-
-/// Fails if a track of `file` is AMR, as phones record, or is encrypted.
-pub fn check_codec(file: &mut (impl Read + Seek)) -> Result<()> {
-    // A malformed file is left for the demuxer to report.
-    match find_undecodable(file, u64::MAX, &PATH_TO_CODEC) {
-        Ok(Some(name)) => Err(codec::unsupported(name)),
-        Ok(None) | Err(_) => Ok(()),
-    }
-}
-
-/// Follows `path` through the boxes between the current position and `end`.
-fn find_undecodable(file: &mut (impl Read + Seek), end: u64, path: &[&[u8; 4]]) -> io::Result<Option<&'static str>> {
-    let Some((wanted, rest)) = path.split_first() else {
-        // Version and flags, the number of entries, and the first entry's size precede its type.
-        file.seek_relative(12)?;
-        return Ok(match &read_array(file)? {
-            b"samr" => Some("AMR"),
-            b"sawb" => Some("AMR-WB"),
-            b"enca" | b"drms" => Some("encrypted audio"),
-            _ => None,
-        });
+/// None if the file is malformed, which is left for the demuxer to report.
+pub fn hints(file: &File) -> Vec<Hint> {
+    let Some(movie) = Body(file, 0..u64::MAX).find(&[b"moov"]) else {
+        return Vec::new();
     };
-    let mut start = file.stream_position()?;
-    while start < end {
-        file.seek(SeekFrom::Start(start))?;
-        let (size, kind) = (u32::from_be_bytes(read_array(file)?), read_array(file)?);
-        let size = match size {
-            0 => end - start,
-            1 => u64::from_be_bytes(read_array(file)?),
-            size => size.into(),
-        };
-        start = start.saturating_add(size.max(8));
-        if &kind == *wanted
-            && let Some(name) = find_undecodable(file, start.min(end), rest)?
-        {
-            return Ok(Some(name));
-        }
-    }
-    Ok(None)
+    let ticks_per_second = movie.find(&[b"mvhd"]).and_then(|header| header.after_dates());
+    let mut hints = Vec::from_iter(movie.children(b"trak").filter_map(|track| hint(&track, ticks_per_second?)));
+    let earliest = hints.iter().map(|hint| hint.delay).min().unwrap_or_default();
+    hints.iter_mut().for_each(|hint| hint.delay -= earliest);
+    hints
 }
 
-fn read_array<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    file.read_exact(&mut bytes)?;
-    Ok(bytes)
+fn hint(track: &Body<'_>, ticks_per_second: u32) -> Option<Hint> {
+    let header = track.find(&[b"tkhd"])?;
+    let delay = track.find(&[b"edts", b"elst"]).and_then(|edits| edits.opening_pause());
+    // Version and flags, the number of entries, and the first entry's size precede its type.
+    let codec = track.find(&[b"mdia", b"minf", b"stbl", b"stsd"]).and_then(|descriptions| descriptions.bytes(12));
+    Some(Hint {
+        id: header.after_dates()?,
+        // Of alternatives, only the default is enabled.
+        is_default: header.bytes::<4>(0)?[3] & 1 != 0,
+        delay: Duration::from_secs(delay.unwrap_or(0)).checked_div(ticks_per_second).unwrap_or_default(),
+        undecodable: match codec.as_ref() {
+            Some(b"samr") => Some("AMR"),
+            Some(b"sawb") => Some("AMR-WB"),
+            Some(b"enca" | b"drms") => Some("encrypted audio"),
+            _ => None,
+        },
+    })
+}
+
+impl Body<'_> {
+    fn bytes<const N: usize>(&self, offset: u64) -> Option<[u8; N]> {
+        let (mut bytes, start) = ([0; N], self.1.start.checked_add(offset).filter(|&start| start < self.1.end)?);
+        self.0.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
+    }
+
+    fn children(&self, wanted: &[u8; 4]) -> impl Iterator<Item = Self> {
+        let mut rest = self.clone();
+        let boxes = std::iter::from_fn(move || {
+            let (size, header) = match u32::from_be_bytes(rest.bytes(0)?) {
+                0 => (u64::MAX, 8),
+                1 => (u64::from_be_bytes(rest.bytes(8)?), 16),
+                size => (size.into(), 8),
+            };
+            let (kind, start) = (rest.bytes::<4>(4)?, rest.1.start);
+            rest.1.start = start.saturating_add(size.max(header)).min(rest.1.end);
+            Some((kind, Self(rest.0, start + header..rest.1.start)))
+        });
+        boxes.filter_map(move |(kind, body)| (&kind == wanted).then_some(body))
+    }
+
+    fn find(&self, path: &[&[u8; 4]]) -> Option<Self> {
+        path.iter().try_fold(self.clone(), |parent, kind| parent.children(kind).next())
+    }
+
+    /// Version 1 of a box has times of 64 bits.
+    fn is_wide(&self) -> bool {
+        self.bytes(0) == Some([1])
+    }
+
+    /// The number that follows the two dates of a header.
+    fn after_dates(&self) -> Option<u32> {
+        self.bytes(if self.is_wide() { 20 } else { 12 }).map(u32::from_be_bytes)
+    }
+
+    /// The length of a list's first edit, if that plays nothing.
+    fn opening_pause(&self) -> Option<u64> {
+        let (length, start) = match self.is_wide() {
+            true => (u64::from_be_bytes(self.bytes(8)?), i64::from_be_bytes(self.bytes(16)?)),
+            false => (u32::from_be_bytes(self.bytes(8)?).into(), i32::from_be_bytes(self.bytes(12)?).into()),
+        };
+        (start == -1).then_some(length)
+    }
 }

@@ -8,10 +8,13 @@ use anyhow::{Context, Result, bail};
 use file_format::{FileFormat, Kind};
 use symphonia::core::io::{MediaSource, ReadOnlySource};
 
-use super::{codec, empty, mp4, wav};
+use super::track::Hint;
+use super::{codec, empty, frames, matroska, mp4, wav};
 
 /// Enough to hold all that comes before the sound in a WAV file.
-const HEAD_BYTES: u64 = 1 << 20;
+const HEAD_BYTES: usize = 1 << 20;
+/// The head is read in steps that double from this size, so that a live stream is not kept waiting.
+const FIRST_STEP: usize = 4 << 10;
 
 /// The bytes of a recording, ready for a demuxer.
 pub struct Source {
@@ -21,6 +24,7 @@ pub struct Source {
     pub announces_length: bool,
     /// Whether the content is a valid header with no sound after it.
     pub is_header_only: bool,
+    pub hints: Vec<Hint>,
 }
 
 impl Source {
@@ -37,10 +41,11 @@ impl Source {
 
     /// `file` is the regular file that `reader` reads, if it reads one.
     fn new(mut reader: impl Read + Send + Sync + 'static, file: Option<File>) -> Result<Self> {
-        let mut head = Vec::new();
-        reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-        let container = Container::identify(&head)?;
-        let is_header_only = (head.len() as u64) < HEAD_BYTES && empty::is_header_only(&head);
+        let (mut head, is_all) = read_head(&mut reader)?;
+        let (container, start) = Container::find(&head)?;
+        head.drain(..start);
+        let is_header_only = is_all && empty::is_header_only(&head) == Some(true);
+        let mut hints = matroska::hints(&head);
         let announces_length = match container {
             Container::Wav => wav::prepare_header(&mut head)?,
             // Written to a pipe, it has a made-up length that looks like a real one.
@@ -51,15 +56,31 @@ impl Source {
         let stream = Cursor::new(head).chain(reader);
         let bytes: Box<dyn MediaSource> = match (container, file) {
             (Container::Mp4, file) => {
-                let mut file = seekable(file, stream)?;
-                mp4::check_codec(&mut file)?;
-                file.rewind()?;
+                let file = seekable(file, stream)?;
+                hints = mp4::hints(&file);
                 Box::new(file)
             }
             (Container::Caf, file) | (Container::Ogg, file @ Some(_)) => Box::new(seekable(file, stream)?),
             _ => Box::new(ReadOnlySource::new(stream)),
         };
-        Ok(Self { bytes, announces_length, is_header_only })
+        Ok(Self { bytes, announces_length, is_header_only, hints })
+    }
+}
+
+/// Reads up to the first sound, and returns that with whether the input has ended.
+fn read_head(reader: &mut impl Read) -> Result<(Vec<u8>, bool)> {
+    let mut head = Vec::new();
+    loop {
+        let step = head.len().max(FIRST_STEP);
+        let has_ended = reader.take(step as u64).read_to_end(&mut head)? < step;
+        let is_enough = match Container::find(&head) {
+            Ok((Container::Wav, _)) => wav::is_header_whole(&head),
+            Ok(_) => empty::is_header_only(&head) == Some(false),
+            Err(_) => head.len() > 2 * frames::LONGEST_SEARCH,
+        };
+        if has_ended || is_enough || head.len() >= HEAD_BYTES {
+            return Ok((head, has_ended));
+        }
     }
 }
 
@@ -80,16 +101,27 @@ enum Container {
 }
 
 impl Container {
+    /// With the place where it starts. A stream that was joined midway, or padded, starts at its first whole frame.
+    fn find(head: &[u8]) -> Result<(Self, usize)> {
+        Self::identify(head).map(|container| (container, 0)).or_else(|error| {
+            // Other containers hold such frames too, between data that is not sound.
+            let is_unknown = !matches!(FileFormat::from_bytes(head).kind(), Kind::Audio | Kind::Video | Kind::Archive);
+            frames::first(head).filter(|_| is_unknown).map(|start| (Self::Streamed, start)).ok_or(error)
+        })
+    }
+
     /// The demuxer is not left to do this: it searches unknown data for anything that looks like
     /// an MP3 frame, and raw samples can.
     fn identify(head: &[u8]) -> Result<Self> {
         use FileFormat as F;
 
-        // `FileFormat` does not know the first two, and splits MP4 into dozens of brands.
+        // `FileFormat` does not know these, and splits MP4 into dozens of brands.
         match head {
             [b'R', b'F', b'6', b'4', ..] => return Ok(Self::Wav),
             [b'c', b'a', b'f', b'f', ..] => return Ok(Self::Caf),
             [_, _, _, _, b'f', b't', b'y', b'p', ..] => return Ok(Self::Mp4),
+            [b'R', b'I', b'F', b'X', ..] => return Err(codec::unsupported("big-endian WAV (RIFX)")),
+            [b'r', b'i', b'f', b'f', 0x2e, 0x91, ..] => return Err(codec::unsupported("Wave64 (W64)")),
             _ => {}
         }
         Ok(match FileFormat::from_bytes(head) {

@@ -5,10 +5,8 @@ use std::io::{self, Cursor};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use anyhow::Result;
 use ggml_safe::Audio;
 
-use super::decode::decode;
 use super::*;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -49,15 +47,15 @@ fn files_in(folder: &str) -> Vec<PathBuf> {
     files
 }
 
-fn piped(bytes: &[u8]) -> Result<Decoded> {
-    decode(Source::pipe(Cursor::new(bytes.to_vec()))?)
+fn piped(bytes: &[u8]) -> Result<Decoded, Error> {
+    read(Cursor::new(bytes.to_vec()), "the pipe")
 }
 
 /// What `bytes` decode to from a file and from a pipe.
-fn both_ways(bytes: &[u8]) -> [Result<Decoded>; 2] {
+fn both_ways(bytes: &[u8]) -> [Result<Decoded, Error>; 2] {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
-    [Source::open(file.path()).and_then(decode), piped(bytes)]
+    [open(file.path()), piped(bytes)]
 }
 
 /// The sound in `bytes`, which must be undamaged and the same from a file as from a pipe.
@@ -152,6 +150,78 @@ fn other_chunks_are_not_sound() {
 }
 
 #[test]
+fn wav_headers_as_other_writers_make_them_are_read() {
+    let chunk = |id: &[u8], body: &[u8]| [id, &(body.len() as u32).to_le_bytes(), body].concat();
+    for name in ["8000-s16.wav", "22050-alaw.wav", "44100-mulaw.wav", "f32.wav"] {
+        let file = data(&format!("speech/{name}"));
+        let (expected, plain) = (intact(&file, name), &file[20..36]);
+        let sound = &file[file.windows(4).position(|id| id == b"data").unwrap()..];
+        for extension in [&[][..], &[0; 2], &[2, 0, 0, 0], &[0; 24]] {
+            let body =
+                [b"WAVE", &*chunk(b"fmt ", &[plain, extension].concat()), &chunk(b"fact", &[0; 8]), sound].concat();
+            assert_eq!(intact(&chunk(b"RIFF", &body), name), expected, "{name} with {extension:?}");
+        }
+    }
+    let length = (ORIGINAL.len() - SAMPLES_AT) as u32;
+    for (riff, data) in [(44, 0), (length + 28, length)] {
+        assert_eq!(intact(&with_lengths(&ORIGINAL, riff, data), "wrong lengths").samples(), original_samples());
+    }
+}
+
+#[test]
+fn frames_are_found_after_padding_and_in_a_stream_that_was_joined_midway() {
+    for name in ["speech/mp3.mp3", "speech/vbr-without-header.mp3", "speech/adts.aac"] {
+        let file = data(name);
+        let first = file.iter().position(|&byte| byte == 0xff).unwrap();
+        for bytes in [[&[0; 417], &file[first..]].concat(), file[first + 333..].to_vec()] {
+            let seconds = both_ways(&bytes).map(|decoded| decoded.expect(name).audio.duration().as_secs_f64());
+            assert!(seconds.iter().all(|seconds| (1.7..2.2).contains(seconds)), "{name}: {seconds:?}");
+        }
+    }
+}
+
+/// The whole seconds in which there is sound.
+fn loud_seconds(audio: &Audio) -> Vec<usize> {
+    audio
+        .samples()
+        .chunks(16_000)
+        .zip(0..)
+        .filter(|(second, _)| dot(second, second) > 20.0)
+        .map(|(_, index)| index)
+        .collect()
+}
+
+#[test]
+fn sound_keeps_to_the_clock_of_its_video() {
+    for (name, seconds) in [("late.mkv", [5, 6]), ("late.mp4", [5, 6]), ("hole.mkv", [0, 7])] {
+        assert_eq!(loud_seconds(&intact(&data(&format!("videos/{name}")), name)), seconds, "{name}");
+    }
+}
+
+#[test]
+fn the_default_track_is_read_unless_another_is_named() {
+    for name in ["videos/second-is-default.mkv", "videos/second-is-default.mp4"] {
+        let seconds = |track| {
+            let decoded = Reader::open(data_path(name), std::num::NonZero::new(track)).and_then(Reader::read_to_end);
+            decoded.map(|decoded| decoded.audio.duration().as_secs()).map_err(|error| error.to_string())
+        };
+        assert_eq!([seconds(0), seconds(1), seconds(2)], [Ok(2), Ok(0), Ok(2)], "{name}");
+        assert!(seconds(3).unwrap_err().contains("no audio track 3: the last is number 2"));
+    }
+}
+
+#[test]
+fn a_live_stream_gives_its_sound_before_it_ends() {
+    for name in ["piped-ffmpeg.wav", "piped.flac", "media-recorder.webm", "vbr-without-header.mp3", "adts.aac"] {
+        let (output, mut input) = io::pipe().unwrap();
+        io::Write::write_all(&mut input, &data(&format!("speech/{name}"))).unwrap();
+        let (sender, first) = std::sync::mpsc::channel();
+        std::thread::spawn(move || sender.send(Reader::new(output, name, None).unwrap().next()));
+        assert!(matches!(first.recv_timeout(std::time::Duration::from_secs(30)), Ok(Some(Ok(_)))), "{name}");
+    }
+}
+
+#[test]
 fn the_name_does_not_matter() {
     let folder = tempfile::tempdir().unwrap();
     let expected = open(data_path("speech/opus.opus")).unwrap().audio;
@@ -203,10 +273,11 @@ fn an_undecodable_codec_is_named() {
 #[test]
 fn what_is_not_a_recording_is_refused() {
     assert_refused(b"", "0 bytes");
+    assert_refused(&[b"RIFX", &ORIGINAL[4..]].concat(), "(RIFX) is not supported");
     assert_refused(b"<!DOCTYPE html><title>404</title>", "(HTML), not audio");
     assert_refused(&ORIGINAL[SAMPLES_AT..], "raw samples");
     // Endless, so this returns only if the refusal comes before the end.
-    assert!(Source::pipe(io::repeat(b'y')).is_err());
+    assert!(read(io::repeat(b'y'), "the pipe").is_err());
 }
 
 #[test]

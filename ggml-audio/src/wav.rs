@@ -1,43 +1,66 @@
-//! Mending the lengths in a WAV header that its writer could not go back to fill in.
+//! Giving a WAV file the plain header that the demuxer accepts, whatever its writer made of it.
 
 use anyhow::Result;
 
 use super::codec;
 
 /// The length that makes the demuxer read to the end of the input.
-const UNKNOWN_LENGTH: [u8; 4] = [0xff; 4];
+const UNKNOWN_LENGTH: u32 = u32::MAX;
 const RIFF_LENGTH_AT: usize = 4;
 const FIRST_CHUNK_AT: usize = 12;
+/// The part of the format that every codec has.
+const PLAIN_FORMAT: usize = 16;
 
-/// Rewrites `head`, the start of a WAV or RF64 file, so that all of its sound is read. Returns
-/// whether the header gives the sound's real length.
+/// Each chunk's name, where its body begins, and the length that it claims.
+fn chunks(head: &[u8]) -> impl Iterator<Item = ([u8; 4], usize, u32)> {
+    let chunk_at = |at: usize| Some((field(head, at)?, at + 8, length_at(head, at.checked_add(4)?)?));
+    // Chunks are padded to an even length.
+    std::iter::successors(chunk_at(FIRST_CHUNK_AT), move |&(_, body, length)| {
+        chunk_at(body.checked_add((length as usize).checked_next_multiple_of(2)?)?)
+    })
+}
+
+/// Whether `head` reaches into the sound.
+pub fn is_header_whole(head: &[u8]) -> bool {
+    chunks(head).any(|(id, body, _)| &id == b"data" && body + 8 <= head.len())
+}
+
+/// Rewrites `head`, the start of a WAV or RF64 file, so that all of its sound is read. Returns whether the header
+/// gives the sound's real length.
 ///
 /// Fails on a codec that cannot be decoded, which the demuxer would refuse without naming it.
-pub fn prepare_header(head: &mut [u8]) -> Result<bool> {
-    let mut at = FIRST_CHUNK_AT;
-    while let (Some(id), Some(length)) = (field(head, at), length_at(head, at.saturating_add(4))) {
-        let body = at + 8;
-        if let (b"fmt ", Some(tag)) = (&id, field(head, body)) {
-            check_format_tag(u16::from_le_bytes(tag))?;
-        }
-        if &id == b"data" {
-            // No sound, followed by further chunks, is really no sound.
-            let more_follows =
-                length_at(head, RIFF_LENGTH_AT).is_some_and(|riff| !is_placeholder(riff) && riff as usize > at);
-            let is_real = !is_placeholder(length) && (length > 0 || more_follows);
-            if !is_real {
-                head[at + 4..body].copy_from_slice(&UNKNOWN_LENGTH);
-            }
-            // RF64 is a WAV file with unknown lengths and one more chunk. Reading stops at the
-            // end of the sound, so the outer length, often wrong, is never needed.
-            head[..RIFF_LENGTH_AT].copy_from_slice(b"RIFF");
-            head[RIFF_LENGTH_AT..][..4].copy_from_slice(&UNKNOWN_LENGTH);
-            return Ok(is_real);
-        }
-        // Chunks are padded to an even length.
-        at = body.saturating_add(length as usize).saturating_add(length as usize % 2);
-    }
-    Ok(true)
+pub fn prepare_header(head: &mut Vec<u8>) -> Result<bool> {
+    let format =
+        chunks(head).find(|(id, ..)| id == b"fmt ").and_then(|(_, body, length)| head[body..].get(..length as usize));
+    let Some((format, (_, sound, length))) = format.zip(chunks(head).find(|(id, ..)| id == b"data")) else {
+        return Ok(true);
+    };
+    let tag = field(format, 0).map_or(0, u16::from_le_bytes);
+    check_format_tag(tag)?;
+    let format = match (tag, format.get(..PLAIN_FORMAT)) {
+        // PCM and float.
+        (0x01 | 0x03, Some(plain)) => plain.to_vec(),
+        // A-law and mu-law, for which the demuxer wants to be told that nothing follows.
+        (0x06 | 0x07, Some(plain)) => [plain, &[0; 2]].concat(),
+        _ => format.to_vec(),
+    };
+    // No sound, followed by a further chunk, is really no sound.
+    let riff_end =
+        length_at(head, RIFF_LENGTH_AT).filter(|&riff| !is_placeholder(riff)).map_or(0, |riff| riff as usize + 8);
+    let is_chunk = |(id, body, length): ([u8; 4], usize, u32)| {
+        body == sound + 8 && id.iter().all(|letter| matches!(letter, b' '..=b'~')) && body + length as usize <= riff_end
+    };
+    let is_real = !is_placeholder(length) && (length > 0 || chunks(head).any(is_chunk));
+
+    // Reading stops at the end of the sound, so the outer length, often wrong, is never needed.
+    let lengths =
+        [UNKNOWN_LENGTH, format.len() as u32, if is_real { length } else { UNKNOWN_LENGTH }].map(u32::to_le_bytes);
+    let padding = &[0][..format.len() % 2];
+    head.splice(
+        ..sound,
+        [b"RIFF", &lengths[0][..], b"WAVEfmt ", &lengths[1], &format, padding, b"data", &lengths[2]].concat(),
+    );
+    Ok(is_real)
 }
 
 /// Writers to a pipe put about 2 GiB (sox, arecord, espeak-ng) or 4 GiB (ffmpeg), give or take

@@ -2,6 +2,8 @@
 
 mod mix;
 mod resample;
+#[cfg(feature = "whisper")]
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +14,8 @@ use std::time::Duration;
 use crate::{Error, Result};
 use mix::Mixer;
 use resample::Resampler;
+#[cfg(feature = "whisper")]
+pub(crate) use stream::AudioStream;
 
 const SAMPLE_RATES: RangeInclusive<u32> = 4_000..=768_000;
 const CHANNELS: RangeInclusive<usize> = 1..=64;
@@ -112,6 +116,8 @@ impl fmt::Debug for Audio {
 pub struct AudioBuilder {
     audio: Audio,
     converter: Option<Converter>,
+    /// Where the converter's output begins.
+    start: usize,
 }
 
 impl AudioBuilder {
@@ -131,28 +137,33 @@ impl AudioBuilder {
         Audio::check_duration(self.duration() + format.duration_of(interleaved)?)?;
         check_amplitude(interleaved)?;
 
-        if let Some(ended) = self.converter.take_if(|current| current.format != format) {
-            ended.finish(&mut self.audio.samples);
+        if self.converter.as_ref().is_some_and(|current| current.format != format) {
+            self.end_stretch();
         }
-        self.converter
-            .get_or_insert_with(|| Converter::new(format, self.audio.samples.len()))
-            .push(interleaved, &mut self.audio.samples);
+        let converter = self.converter.get_or_insert_with(|| Converter::new(format));
+        converter.push(interleaved, &mut |block, _| self.audio.samples.extend_from_slice(block));
         Ok(())
+    }
+
+    fn end_stretch(&mut self) {
+        let samples = &mut self.audio.samples;
+        if let Some(converter) = self.converter.take() {
+            let gain = converter.finish(&mut |block, _| samples.extend_from_slice(block));
+            samples[self.start..].iter_mut().for_each(|sample| *sample *= gain);
+            self.start = samples.len();
+        }
     }
 
     /// The length of all that was pushed so far.
     pub fn duration(&self) -> Duration {
         self.converter.as_ref().map_or(Duration::ZERO, |converter| {
-            duration_of(converter.start, Audio::SAMPLE_RATE)
-                + duration_of(converter.frames, converter.format.sample_rate)
+            duration_of(self.start, Audio::SAMPLE_RATE) + duration_of(converter.frames, converter.format.sample_rate)
         })
     }
 
     /// Converts the last samples and returns the recording.
     pub fn finish(mut self) -> Audio {
-        if let Some(converter) = self.converter {
-            converter.finish(&mut self.audio.samples);
-        }
+        self.end_stretch();
         self.audio.samples.shrink_to_fit();
         self.audio
     }
@@ -189,58 +200,57 @@ impl Format {
     }
 }
 
-/// Converts a stretch of one format, in the resampler's blocks, onto the end of the output.
+/// Gets each converted block, and the gain that all the sound so far needs.
+type Sink<'a> = &'a mut dyn FnMut(&[f32], f32);
+
+/// Converts a stretch of one format, in the resampler's blocks.
 struct Converter {
     format: Format,
     mixer: Mixer,
     resampler: Resampler,
     /// Interleaved input that does not yet fill a block.
     pending: Vec<f32>,
-    /// Where in the output this stretch begins.
-    start: usize,
     /// Input frames so far, the pending ones included.
     frames: usize,
+    /// Output samples so far.
+    converted: usize,
 }
 
 impl Converter {
-    fn new(format: Format, start: usize) -> Self {
-        Self {
-            format,
-            mixer: Mixer::new(format.channels),
-            resampler: Resampler::new(format.sample_rate),
-            pending: Vec::new(),
-            start,
-            frames: 0,
-        }
+    fn new(format: Format) -> Self {
+        let (mixer, resampler) = (Mixer::new(format.channels), Resampler::new(format.sample_rate));
+        Self { format, mixer, resampler, pending: Vec::new(), frames: 0, converted: 0 }
     }
 
-    fn push(&mut self, mut interleaved: &[f32], output: &mut Vec<f32>) {
+    fn push(&mut self, mut interleaved: &[f32], sink: Sink<'_>) {
         self.frames += interleaved.len() / self.format.channels;
         let block = self.resampler.block_frames() * self.format.channels;
         while let Some((fill, rest)) = interleaved.split_at_checked(block - self.pending.len()) {
             self.pending.extend_from_slice(fill);
-            self.resampler.push(self.mixer.mix(&self.pending), output);
-            self.pending.clear();
+            self.convert(usize::MAX, sink);
             interleaved = rest;
         }
         self.pending.extend_from_slice(interleaved);
     }
 
-    fn finish(mut self, output: &mut Vec<f32>) {
+    /// Converts what is pending, up to this length of the whole output.
+    fn convert(&mut self, length: usize, sink: Sink<'_>) {
+        let mut block = Vec::new();
+        self.resampler.push(self.mixer.mix(&self.pending), &mut block);
+        self.pending.clear();
+        block.truncate(length - self.converted);
+        self.converted += block.len();
+        sink(&block, self.mixer.gain());
+    }
+
+    /// Returns the gain that the whole stretch needs.
+    fn finish(mut self, sink: Sink<'_>) -> f32 {
         let length = (self.frames as u64 * u64::from(Audio::SAMPLE_RATE)).div_ceil(self.format.sample_rate.into());
-        let end = self.start + length as usize;
-
-        self.resampler.push(self.mixer.mix(&self.pending), output);
-        // Silence drives out the tail that the resampler's filter still holds.
-        while output.len() < end {
-            self.resampler.push(&[], output);
+        // After the pending input, silence drives out the tail that the resampler's filter still holds.
+        while self.converted < length as usize {
+            self.convert(length as usize, sink);
         }
-        output.truncate(end);
-
-        let gain = self.mixer.gain();
-        for sample in &mut output[self.start..] {
-            *sample *= gain;
-        }
+        self.mixer.gain()
     }
 }
 

@@ -91,7 +91,7 @@ pub use serde_json;
 pub use status::{Estimate, Footprint, Status, Switch, Usage};
 pub use units::{Bytes, GIB, MIB, Memory};
 #[cfg(feature = "whisper")]
-pub use whisper::{Segment, TranscribeOptions, Transcript, Whisper, WhisperOptions, Window};
+pub use whisper::{Heard, Listener, Segment, TranscribeOptions, Transcript, Whisper, WhisperOptions, Window, Word};
 
 #[cfg(all(doctest, feature = "llama", feature = "whisper"))]
 #[doc = include_str!("forbidden.md")]

@@ -13,6 +13,11 @@ struct whisper_state * try_whisper_init_state(struct whisper_context * ctx);
 int try_whisper_pcm_to_mel_with_state(struct whisper_context * ctx, struct whisper_state * state, const float * samples, int n_samples, int n_threads);
 int try_whisper_encode_with_state(struct whisper_context * ctx, struct whisper_state * state, int offset, int n_threads);
 int try_whisper_decode_with_state(struct whisper_context * ctx, struct whisper_state * state, const whisper_token * tokens, int n_tokens, int n_past, int n_threads);
+int try_whisper_set_mel_with_state(struct whisper_context * ctx, struct whisper_state * state, const float * data, int n_len, int n_mel);
+int try_whisper_resize_state(struct whisper_context * ctx, struct whisper_state * state, int n_windows, int n_cells);
+int try_whisper_encode_window(struct whisper_context * ctx, struct whisper_state * state, int i_window, int n_threads);
+int try_whisper_decode_step(struct whisper_context * ctx, struct whisper_state * state, const struct whisper_step * step, int n_threads);
+int try_whisper_tokenize(struct whisper_context * ctx, const char * text, whisper_token * tokens, int n_max_tokens);
 int try_whisper_full_with_state(struct whisper_context * ctx, struct whisper_state * state, struct whisper_full_params params, const float * samples, int n_samples);
 
 #ifdef __cplusplus

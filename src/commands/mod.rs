@@ -21,7 +21,7 @@ pub enum Command {
     /// Show where a running server's models are, and its latest switches
     Ps(ps::Ps),
     /// Hold a conversation, spoken or typed
-    Talk(talk::Talk),
+    Talk(Box<talk::Talk>),
     /// Write down what recordings say
     Transcribe(transcribe::Transcribe),
     /// Show what the models would take and how they would share the GPU, without loading them

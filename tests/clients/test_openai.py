@@ -147,6 +147,18 @@ def test_speech_in_every_format(client, task):
         assert -1 < segment.avg_logprob < 0 <= segment.no_speech_prob < 0.5
 
 
+def test_words_have_times(client):
+    verbose = client.audio.transcriptions.create(
+        model="whisper-1",
+        file=RECORDING,
+        response_format="verbose_json",
+        timestamp_granularities=["word"],
+    )
+    assert " ".join(word.word for word in verbose.words) == verbose.text
+    times = [time for word in verbose.words for time in (word.start, word.end)]
+    assert times == sorted(times) and times[0] < 0.5 and 3 < times[-1] <= verbose.duration
+
+
 def test_a_transcription_streams(client):
     *deltas, done = client.audio.transcriptions.create(
         model="whisper-1", file=RECORDING, stream=True, language="en"

@@ -1,11 +1,11 @@
 //! Models that are loaded at their first use, and completions without a template.
 
 use std::ops::ControlFlow;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
 use ggml_safe::catalog::{Catalog, Kind, Model, Offer};
-use ggml_safe::{Error, Gpu, MIB, ReplyOptions, Sampling, Stop, TranscribeOptions, Whisper};
+use ggml_safe::{Error, Gpu, Heard, MIB, ReplyOptions, Sampling, Stop, TranscribeOptions, Whisper};
 
 use crate::assert_fails;
 use crate::support::{audio, budget_with, builder, gpu, recording, samples, sized, synthetic, wait_until};
@@ -85,17 +85,19 @@ fn a_short_recording_passes_a_long_one_and_then_the_usual_language_model_is_fetc
     [&llama, &other].into_iter().for_each(|model| _ = ask(model).unwrap());
     gpu.release().unwrap();
 
-    let ((has_begun, begun), (may_end, end)) = (mpsc::channel(), mpsc::channel::<()>());
+    let (has_begun, is_answered) = (AtomicBool::new(false), AtomicBool::new(false));
     thread::scope(|scope| {
-        let (whisper, long) = (&whisper, &long);
-        scope.spawn(move || {
-            let stall =
-                |done| if done > 0.0 { ControlFlow::Break(_ = (has_begun.send(()), end.recv())) } else { go_on(done) };
-            assert_fails!(whisper.transcribe(long, &TranscribeOptions::default(), stall), Error::Cancelled);
+        scope.spawn(|| {
+            let mut listener = whisper.listen(&TranscribeOptions::default(), go_on).unwrap();
+            let report = |heard| {
+                has_begun.fetch_or(matches!(heard, Heard::Segment(_)), Ordering::Relaxed);
+                if is_answered.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { go_on(0.0) }
+            };
+            while listener.push(long.samples(), 16_000, 1, report).is_ok() {}
         });
-        begun.recv().unwrap();
+        wait_until(|| has_begun.load(Ordering::Relaxed));
         assert_eq!(hear(), expected);
-        drop(may_end);
+        is_answered.store(true, Ordering::Relaxed);
     });
     wait_until(|| llama.whereabouts().unwrap().device > 0);
     assert_eq!(other.whereabouts().unwrap().device, 0);

@@ -13,6 +13,7 @@ mod estimates;
 mod faults;
 mod graph;
 mod growth;
+mod listening;
 mod llama;
 mod offload;
 mod out_of_memory;

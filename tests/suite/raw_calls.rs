@@ -8,7 +8,7 @@ use ggml_safe::{Resident, Whisper, sys};
 
 use crate::support::{self, Models, Pair, bits, builder, samples, synthetic, tokens};
 
-fn transcribe_raw(whisper: &mut Whisper, speech: &[f32]) -> String {
+pub fn transcribe_raw(whisper: &mut Whisper, speech: &[f32]) -> String {
     let (model, state) = whisper.as_ptrs();
     // SAFETY: the pointers are valid and ours alone, and each index is below the count.
     unsafe {

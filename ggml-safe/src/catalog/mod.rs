@@ -50,8 +50,7 @@ struct Shared {
 struct Entry {
     offer: Offer,
     language: Slot<Language>,
-    /// The second is for short recordings that come while the first has a long one.
-    speech: [Slot<Speech>; 2],
+    speech: Slot<Speech>,
     last_used: Mutex<Option<Instant>>,
 }
 
@@ -86,7 +85,7 @@ impl Catalog {
     /// Loads nothing. No two offers may have the same name.
     pub fn new(gpu: &Gpu, offers: impl IntoIterator<Item = Offer>) -> Result<Self> {
         let entry =
-            |offer| Entry { offer, language: Slot::default(), speech: Default::default(), last_used: Mutex::default() };
+            |offer| Entry { offer, language: Slot::default(), speech: Slot::default(), last_used: Mutex::default() };
         let (entries, mut names) = (Vec::from_iter(offers.into_iter().map(entry)), HashSet::new());
         if let Some(twin) = entries.iter().find(|entry| !names.insert(entry.offer.name())) {
             return Err(Error::InvalidArgument(format!("two models are named {:?}", twin.offer.name())));
@@ -128,7 +127,7 @@ impl Model {
     /// `None` if it is not loaded. This waits for no call, never wakes the device, and does not count as use.
     pub fn whereabouts(&self) -> Option<Whereabouts> {
         let Entry { language, speech, .. } = self.entry();
-        let speech = speech.iter().filter_map(|slot| slot.inspect(|speech| speech.holder));
+        let speech = speech.inspect(|speech| speech.holder).into_iter();
         let holders = Vec::from_iter(speech.chain(language.inspect(|language| language.holder)));
         let mut sum = Whereabouts { ram: holders.iter().map(|holder| holder.ram).sum(), ..Whereabouts::default() };
         for (holder, residency) in holders.iter().zip(self.gpu().residency().iter().cycle()) {
@@ -143,7 +142,7 @@ impl Model {
     /// Frees all that it holds, cached conversations included, unless a call is using it. Returns whether that freed anything.
     pub fn unload(&self) -> bool {
         let Entry { language, speech, .. } = self.entry();
-        speech.iter().fold(language.unload(), |has_freed, slot| slot.unload() | has_freed)
+        language.unload() | speech.unload()
     }
 
     fn entry(&self) -> &Entry {

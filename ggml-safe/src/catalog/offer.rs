@@ -71,7 +71,7 @@ impl Offer {
     /// Checks the context's options and a spoken language against the file's header, without loading the model.
     pub fn check(&self, language: Option<&str>) -> Result<()> {
         self.context.params(self.trained_context, false)?;
-        crate::whisper::language_code(language, self.languages.len() > 1).map(drop)
+        crate::whisper::Language::parse(language, self.languages.len()).map(drop)
     }
 
     /// What it is asked for by, and called in status and switches.

@@ -2,81 +2,88 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::slot::lock;
 use super::{Holder, Kind, Model};
 use crate::owner::Progress;
 use crate::resident::sealed::HasOwner;
-use crate::whisper::WINDOW;
-use crate::{Audio, Resident, Result, TranscribeOptions, Transcript, Whisper, WhisperOptions, host};
+use crate::whisper::{Ear, Work};
+use crate::{Audio, Listener, Resident, Result, TranscribeOptions, Transcript, Whisper, WhisperOptions, host};
+
+/// A longer recording is not taken for a turn of a conversation.
+const LONGEST_TURN: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct Speech {
     pub holder: Holder,
-    /// The long recordings that it has, or that are waiting for it.
-    long: AtomicUsize,
     whisper: Mutex<Whisper>,
-}
-
-struct Counted<'a>(&'a AtomicUsize);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
 }
 
 impl Model {
     /// Loads a speech model and starts fetching it. Call it when someone starts to speak.
     pub fn prepare_to_transcribe(&self, mut progress: impl FnMut(f32) -> ControlFlow<()>) -> Result<()> {
-        let speech = self.with_room(|| self.speech(false, &mut progress))?;
+        let speech = self.with_room(|| self.speech(&mut progress))?;
         self.step_aside();
         // One that is busy is on the device already.
         speech.whisper.try_lock().inspect(|whisper| whisper.prefetch());
         Ok(())
     }
 
-    /// As [`Whisper::transcribe_with`]. A recording of up to 30 seconds never waits for a longer one: it gets a second
-    /// copy of the model. Afterwards the language model that usually answers is fetched.
+    /// As [`Whisper::listen`]. Listeners take turns with the model, a few windows at a time, so a short recording does
+    /// not wait for the end of a long one.
+    pub fn listen(
+        &self,
+        options: &TranscribeOptions,
+        mut progress: impl FnMut(f32) -> ControlFlow<()>,
+    ) -> Result<Listener<'static>> {
+        Listener::new(Box::new(self.clone()), options, &mut progress)
+    }
+
+    /// As [`Whisper::transcribe_with`], and then [`expect_answer`](Self::expect_answer).
     pub fn transcribe(
         &self,
         audio: &Audio,
         options: &TranscribeOptions,
         mut progress: impl FnMut(f32) -> ControlFlow<()>,
     ) -> Result<Transcript> {
-        let is_long = audio.duration() > WINDOW;
-        let transcript = self.with_room(|| {
-            let speech = self.speech(is_long, &mut progress)?;
-            let _counted = is_long.then(|| {
-                speech.long.fetch_add(1, Ordering::Relaxed);
-                Counted(&speech.long)
-            });
-            lock(&speech.whisper, &mut progress)?.transcribe_with(audio, options, &mut progress)
-        });
+        self.listen(options, &mut progress)?.transcribe(audio, &mut progress).inspect(|heard| self.expect_answer(heard))
+    }
+
+    /// Fetches the language model that usually answers, if this has words and lasts up to 30 seconds.
+    pub fn expect_answer(&self, heard: &Transcript) {
         self.step_aside();
-        if !is_long && transcript.as_ref().is_ok_and(|transcript| !transcript.text().is_empty()) {
+        let (first, last) = (heard.segments().first(), heard.segments().last());
+        if first.zip(last).is_some_and(|(first, last)| last.end <= first.start + LONGEST_TURN) {
             let follower = self.catalog.0.succession.lock().heard(Instant::now());
             follower.inspect(|&index| self.catalog.model(index).prefetch_language());
         }
-        transcript
     }
 
-    fn speech(&self, is_long: bool, progress: Progress<'_>) -> Result<Arc<Speech>> {
+    fn speech(&self, progress: Progress<'_>) -> Result<Arc<Speech>> {
         self.require(&[Kind::Speech], "transcribe")?;
-        let (slots, offer) = (&self.entry().speech, self.offer());
-        let is_taken = slots[0].inspect(|first| first.long.load(Ordering::Relaxed) > 0) == Some(true);
-        slots[usize::from(is_taken && !is_long)].get_or_load(progress, || {
+        let offer = self.offer();
+        self.entry().speech.get_or_load(progress, || {
             let options = WhisperOptions { threads: offer.context.threads, ..WhisperOptions::default() };
             let ram = Whisper::estimate(self.gpu(), offer.path(), &options)?.host.total();
             host::check_room(ram)?;
             let whisper = Whisper::load(self.gpu(), offer.path(), options)?;
             whisper.set_name(offer.name());
-            let holder = Holder { owner: whisper.owner().id(), ram };
-            Ok(Speech { holder, long: AtomicUsize::new(0), whisper: Mutex::new(whisper) })
+            Ok(Speech { holder: Holder { owner: whisper.owner().id(), ram }, whisper: Mutex::new(whisper) })
+        })
+    }
+}
+
+impl Ear for Model {
+    fn lend(&mut self, progress: Progress<'_>, work: Work<'_>) -> Result<()> {
+        self.with_room(|| {
+            let speech = self.speech(progress)?;
+            let mut whisper = lock(&speech.whisper, progress)?;
+            let result = work(&mut whisper, progress);
+            MutexGuard::unlock_fair(whisper);
+            result
         })
     }
 }

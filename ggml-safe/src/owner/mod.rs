@@ -154,7 +154,7 @@ impl Owner {
     }
 
     /// The budget, less the device's context and pinned others. `None` on the CPU.
-    #[cfg(feature = "llama")]
+    #[cfg(any(feature = "llama", feature = "whisper"))]
     pub(crate) fn available(&self, takes_headroom: bool) -> Option<u64> {
         self.gpu.residency()?.survey();
         self.with_books(|books| books.policy.available_to(self.id, takes_headroom))

@@ -9,19 +9,19 @@ use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
+use super::mel::FREQUENCY_BINS;
 use crate::owner::Turn;
 use crate::upload::Upload;
 use crate::{Error, Result, native};
 
-/// whisper.cpp's frequency bins, which the mel filters must match.
-const FREQUENCY_BINS: i32 = sys::WHISPER_N_FFT as i32 / 2 + 1;
+/// The numbers before the mel filters.
+const HEADER_FIELDS: usize = 14;
 /// Longer than any token or tensor name, and any valid set of mel filters.
 const LONGEST_FIELD: usize = 1 << 20;
 
 /// Has whisper.cpp read the header and allocate the tensors, and returns them unfilled.
 pub(super) fn open(turn: &Turn<'_>, path: &Path, mut params: sys::whisper_context_params) -> Result<(Model, Upload)> {
-    let file = File::open(path).map_err(Error::io(path))?;
-    check_header(&file).map_err(|reason| Error::invalid_file(path, reason))?;
+    let (file, _) = open_checked(path)?;
     let mut upload = Upload::new(path);
     upload.add_file(file.try_clone().map_err(Error::io(path))?)?;
     let mut reader = Reader { file: BufReader::new(file), upload, path, is_at_end: false, failure: None };
@@ -56,18 +56,40 @@ impl Drop for Model {
 }
 
 /// Checks a model's header, and returns the size of its vocabulary.
-pub(super) fn vocabulary_size(path: &Path) -> Result<i32> {
-    check_header(&File::open(path).map_err(Error::io(path))?).map_err(|reason| Error::invalid_file(path, reason))
+pub(super) fn vocabulary_size(path: &Path) -> Result<usize> {
+    open_checked(path).map(|(_, header)| header.vocabulary)
 }
 
-/// ggml aborts on the shapes and types that a wrong header leads to. Returns the size of the vocabulary.
-fn check_header(file: &File) -> Result<i32, String> {
-    let mut bytes = [0; 15 * 4];
-    file.read_exact_at(&mut bytes, 0).map_err(|error| match error.kind() {
+/// A weight for each frequency bin of each band.
+pub(super) fn mel_filters(path: &Path) -> Result<Vec<f32>> {
+    let (file, header) = open_checked(path)?;
+    let mut filters = vec![0.0; header.bands * FREQUENCY_BINS];
+    read_at(&file, bytemuck::cast_slice_mut(&mut filters), HEADER_FIELDS * 4)
+        .map_err(|reason| Error::invalid_file(path, reason))?;
+    Ok(filters)
+}
+
+struct Header {
+    vocabulary: usize,
+    bands: usize,
+}
+
+fn open_checked(path: &Path) -> Result<(File, Header)> {
+    let file = File::open(path).map_err(Error::io(path))?;
+    check_header(&file).map(|header| (file, header)).map_err(|reason| Error::invalid_file(path, reason))
+}
+
+fn read_at(file: &File, bytes: &mut [u8], offset: usize) -> Result<(), String> {
+    file.read_exact_at(bytes, offset as u64).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => "the file is too short to be a whisper model".to_owned(),
         _ => error.to_string(),
-    })?;
-    let fields: [i32; 15] = std::array::from_fn(|index| i32::from_le_bytes(bytes.as_chunks().0[index]));
+    })
+}
+
+/// ggml aborts on the shapes and types that a wrong header leads to.
+fn check_header(file: &File) -> Result<Header, String> {
+    let mut fields = [0_i32; HEADER_FIELDS];
+    read_at(file, bytemuck::cast_slice_mut(&mut fields), 0)?;
     let [
         magic,
         vocabulary,
@@ -83,7 +105,6 @@ fn check_header(file: &File) -> Result<i32, String> {
         file_type,
         filter_mels,
         bins,
-        _,
     ] = fields;
     if magic.cast_unsigned() != sys::GGML_FILE_MAGIC {
         return Err("not a whisper model in ggml format".to_owned());
@@ -98,16 +119,18 @@ fn check_header(file: &File) -> Result<i32, String> {
     };
     let checks = [
         ("vocabulary size", (51864..=51866).contains(&vocabulary)),
-        ("context sizes", (2..=8192).contains(&audio_context) && (8..=2048).contains(&text_context)),
+        ("context sizes", (2..=8192).contains(&audio_context) && (16..=2048).contains(&text_context)),
         ("width", (1..=8192).contains(&width) && width == text_width && width % block == 0),
         ("head counts", [heads, text_heads].iter().all(|&heads| heads > 0 && width % heads == 0)),
         ("layer counts", [layers, text_layers].iter().all(|layers| (1..=32).contains(layers))),
-        ("mel filters", (1..=256).contains(&mels) && filter_mels == mels && bins == FREQUENCY_BINS),
+        ("mel filters", (1..=256).contains(&mels) && filter_mels == mels && bins == FREQUENCY_BINS as i32),
     ];
     checks
         .iter()
         .find(|(_, is_valid)| !is_valid)
-        .map_or(Ok(vocabulary), |(what, _)| Err(format!("the header is damaged: invalid {what}")))
+        .map_or(Ok(Header { vocabulary: vocabulary as usize, bands: mels as usize }), |(what, _)| {
+            Err(format!("the header is damaged: invalid {what}"))
+        })
 }
 
 struct Reader<'a> {

@@ -6,10 +6,15 @@ use std::ptr::NonNull;
 
 use ggml_sys as sys;
 
+use super::decoder::MOST_ROWS;
 use super::file::{self, Model};
+use super::language::Language;
+use super::mel::Mel;
+use super::vocabulary::Vocabulary;
 use crate::owner::{Owned, Owner, Turn, name_for};
 use crate::residency::Name;
 use crate::resident::sealed::HasOwner;
+use crate::staging::Staging;
 use crate::upload::Upload;
 use crate::{Device, Estimate, Gpu, Result, Usage, host, native};
 
@@ -33,6 +38,12 @@ impl Default for WhisperOptions {
 pub struct Whisper {
     engine: Owned<Engine>,
     pub(super) threads: i32,
+    pub(super) vocabulary: Vocabulary,
+    /// The longest sequence that the decoder reads.
+    pub(super) most_tokens: usize,
+    pub(super) mel: Mel,
+    /// Made at the first transcription.
+    pub(super) logits: Option<Staging>,
 }
 
 // SAFETY: whisper.cpp's context and state are tied to no thread, and are idle between calls.
@@ -48,6 +59,7 @@ struct Engine {
 impl Whisper {
     /// Loads a whisper.cpp model file. Loading is a turn: it evicts what it must.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>, options: WhisperOptions) -> Result<Self> {
+        let mel = Mel::new(&file::mel_filters(path.as_ref())?);
         let owner = Owner::with_call_state(gpu, Name::distinct(&name_for(path.as_ref())));
         let engine = owner.load(|turn| {
             let (engine, upload) = Engine::allocate(gpu, turn, path.as_ref(), &options)?;
@@ -55,13 +67,16 @@ impl Whisper {
             upload.run(gpu)?;
             Ok(engine)
         })?;
-        Ok(Self { engine: Owned::loaded(owner, engine), threads: host::threads(options.threads) })
+        let (model, threads) = (engine.model.0.as_ptr(), host::threads(options.threads));
+        // SAFETY: the context is alive.
+        let (vocabulary, most_tokens) = unsafe { (Vocabulary::of(model), sys::whisper_n_text_ctx(model) as usize) };
+        Ok(Self { engine: Owned::loaded(owner, engine), threads, vocabulary, most_tokens, mel, logits: None })
     }
 
     /// What loading a model would take. This reads no weights and puts nothing on the GPU.
     pub fn estimate(gpu: &Gpu, path: impl AsRef<Path>, options: &WhisperOptions) -> Result<Estimate> {
-        /// The five decoders of a retry take a self-attention cache seven times as large.
-        const GROWTH: u64 = 6;
+        /// Eight beams take a self-attention cache four times as large.
+        const GROWTH: u64 = 3;
         Owner::new(gpu, Name::exact(&name_for(path.as_ref()))).dry_run(|turn| {
             let (engine, _) = Engine::allocate(gpu, turn, path.as_ref(), options)?;
             // SAFETY: both are alive.
@@ -84,19 +99,34 @@ impl Whisper {
 
     /// The codes of the languages that a model knows, from its header alone.
     pub fn languages(path: impl AsRef<Path>) -> Result<Vec<String>> {
-        /// A multilingual vocabulary has this many tokens beside those of its languages.
-        const OTHER_TOKENS: i32 = 51766;
-        const ENGLISH_ONLY: i32 = 51864;
-        let size = file::vocabulary_size(path.as_ref())?;
-        let count = if size == ENGLISH_ONLY { 1 } else { size - OTHER_TOKENS };
-        // SAFETY: a header that passes its check has at most the 100 languages of whisper.cpp's static table.
-        Ok((0..count).map(|id| unsafe { native::string(sys::whisper_lang_str(id)) }).collect())
+        Ok(Language::all(file::vocabulary_size(path.as_ref())?).map(Language::code).collect())
     }
 
     /// The context and state for calls through ggml-sys. They are valid while this `Whisper` is.
     /// Such calls take their turn, and what they leave in the state's caches lasts until the next of this type's own.
     pub fn as_ptrs(&self) -> (*mut sys::whisper_context, *mut sys::whisper_state) {
         (self.engine.model.0.as_ptr(), self.engine.state.as_ptr())
+    }
+
+    /// How many windows are worth transcribing together. A CPU spends most of its time in the encoder, which gains nothing.
+    pub(super) fn batch(&self) -> usize {
+        if self.owner().gpu().device() == Device::Cpu { 1 } else { MOST_ROWS }
+    }
+
+    /// How many the budget has room for, if each takes this many cells for its tokens.
+    pub(super) fn windows_that_fit(&self, cells: usize) -> usize {
+        let ((model, state), owner) = (self.as_ptrs(), self.owner());
+        // SAFETY: both are alive.
+        let memory = unsafe { sys::whisper_get_memory(model, state, false) };
+        let each = memory.kv_other + memory.kv_self * cells / self.capacity_for(0);
+        let spare = owner.available(false).unwrap_or(0).saturating_sub(owner.footprint().allocated.total());
+        // A quarter is left for the scratch memory that graphs have not asked for yet.
+        1 + (spare as usize / 4 * 3).checked_div(each).unwrap_or(0)
+    }
+
+    pub(super) fn take_logits(&mut self) -> Result<Staging> {
+        let size = MOST_ROWS * self.vocabulary.size * size_of::<f32>();
+        self.logits.take().map_or_else(|| Staging::new(self.owner().gpu(), size), Ok)
     }
 }
 

@@ -7,7 +7,7 @@ use ggml_sys as sys;
 use super::Whisper;
 use super::model::computed;
 use crate::resident::sealed::HasOwner;
-use crate::{Audio, Error, Priority, Result, native};
+use crate::{Audio, Error, Priority, Result};
 
 /// The spectrogram of up to 30 seconds of audio, ready for the encoder.
 #[derive(Debug)]
@@ -16,20 +16,12 @@ pub struct Window<'a>(&'a mut Whisper);
 impl Whisper {
     /// Prepares the first 30 seconds of `audio` for scoring. This runs on the CPU.
     pub fn window(&mut self, audio: &Audio) -> Result<Window<'_>> {
-        let mut samples = vec![0.0; (sys::WHISPER_CHUNK_SIZE * sys::WHISPER_SAMPLE_RATE) as usize];
-        samples.iter_mut().zip(audio.samples()).for_each(|(slot, sample)| *slot = *sample);
-        let (model, state) = self.as_ptrs();
-        // SAFETY: the samples are finite and as many as stated, and the state is ours alone.
-        native::call(|| unsafe {
-            sys::try_whisper_pcm_to_mel_with_state(model, state, samples.as_ptr(), samples.len() as i32, self.threads)
-        })?;
-        Ok(Window(self))
+        self.set_sound(audio.samples()).map(|()| Window(self))
     }
 
     /// How many tokens there are, which is also the length of a row of logits.
     pub fn vocabulary_size(&self) -> usize {
-        // SAFETY: the context is alive.
-        unsafe { sys::whisper_n_vocab(self.as_ptrs().0) as usize }
+        self.vocabulary.size
     }
 }
 
@@ -38,8 +30,7 @@ impl Window<'_> {
     pub fn logits_after(&mut self, tokens: &[u32]) -> Result<&[f32]> {
         let whisper = &*self.0;
         let ((model, state), vocabulary) = (whisper.as_ptrs(), whisper.vocabulary_size());
-        // SAFETY: the context is alive.
-        let most = unsafe { sys::whisper_n_text_ctx(model) } as usize;
+        let most = whisper.most_tokens;
         if tokens.len() > most {
             return Err(Error::ContextFull { needed: tokens.len(), available: most });
         }

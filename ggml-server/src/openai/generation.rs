@@ -132,7 +132,7 @@ impl Request {
     }
 }
 
-fn event_stream(first: Value, rest: Receiver<Value>) -> Response {
+pub fn event_stream(first: Value, rest: Receiver<Value>) -> Response {
     let rest =
         stream::unfold(rest, async |mut rest| Some((rest.next().await?.unwrap_or_else(|error| error.body()), rest)));
     let texts =

@@ -130,6 +130,22 @@ pub struct whisper_memory {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct whisper_step {
+    pub n_tokens: ::std::os::raw::c_int,
+    pub tokens: *const whisper_token,
+    pub positions: *const whisper_pos,
+    pub cells: *const i32,
+    pub n_cells: ::std::os::raw::c_int,
+    pub mask: *const f32,
+    pub first_window: ::std::os::raw::c_int,
+    pub n_windows: ::std::os::raw::c_int,
+    pub logits: *mut f32,
+    pub heads: whisper_aheads,
+    pub n_frames: ::std::os::raw::c_int,
+    pub attention: *mut f32,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct whisper_timings {
     pub sample_ms: f32,
     pub encode_ms: f32,
@@ -381,6 +397,25 @@ unsafe extern "C" {
         tokens: *const whisper_token,
         n_tokens: ::std::os::raw::c_int,
         n_past: ::std::os::raw::c_int,
+        n_threads: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn whisper_resize_state(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        n_windows: ::std::os::raw::c_int,
+        n_cells: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn whisper_encode_window(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        i_window: ::std::os::raw::c_int,
+        n_threads: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn whisper_alignment_heads(ctx: *mut whisper_context) -> whisper_aheads;
+    pub fn whisper_decode_step(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        step: *const whisper_step,
         n_threads: ::std::os::raw::c_int,
     ) -> ::std::os::raw::c_int;
     pub fn whisper_tokenize(
@@ -672,6 +707,37 @@ unsafe extern "C" {
         n_tokens: ::std::os::raw::c_int,
         n_past: ::std::os::raw::c_int,
         n_threads: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn try_whisper_set_mel_with_state(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        data: *const f32,
+        n_len: ::std::os::raw::c_int,
+        n_mel: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn try_whisper_resize_state(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        n_windows: ::std::os::raw::c_int,
+        n_cells: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn try_whisper_encode_window(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        i_window: ::std::os::raw::c_int,
+        n_threads: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn try_whisper_decode_step(
+        ctx: *mut whisper_context,
+        state: *mut whisper_state,
+        step: *const whisper_step,
+        n_threads: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int;
+    pub fn try_whisper_tokenize(
+        ctx: *mut whisper_context,
+        text: *const ::std::os::raw::c_char,
+        tokens: *mut whisper_token,
+        n_max_tokens: ::std::os::raw::c_int,
     ) -> ::std::os::raw::c_int;
     pub fn try_whisper_full_with_state(
         ctx: *mut whisper_context,

@@ -18,6 +18,7 @@ use super::Bench;
 use super::times::Times;
 use crate::size::Size;
 
+const SPEECH: &[u8] = include_bytes!("../../../samples/turn-1.wav");
 const WHISPER_TOKENS: usize = 24;
 /// Kernels are loaded in the first round, and CUDA graphs captured by the second.
 const WARM_UP_ROUNDS: usize = 2;
@@ -100,8 +101,7 @@ impl<'a> Models<'a> {
         gpu.wake()?;
         let llama = result.llm_load_ms.time(|| Llama::load(&gpu, llm, plan.model.clone()))?;
         let whisper = result.whisper_load_ms.time(|| Whisper::load(&gpu, whisper, bench.device.whisper_options()))?;
-        let hum = |index| 0.3 * (index as f32 * 0.1).sin() * (index as f32 * 0.001).sin();
-        let speech = Audio::new(&(0..5 * Audio::SAMPLE_RATE).map(hum).collect::<Vec<_>>(), Audio::SAMPLE_RATE, 1)?;
+        let speech = ggml_audio::read(SPEECH, "the sample")?.audio;
         Ok(Self { bench, gpu, whisper, llama, options: plan.context.clone(), speech, traffic, result })
     }
 

@@ -1,16 +1,18 @@
 //! One turn of `talk`: hearing, answering, saving and reporting.
 
 use anyhow::Result;
-use ggml_safe::{Chat, Error, Gpu, ReplyInfo, Resident, Stop, Whisper};
+use ggml_safe::{Chat, Error, Gpu, Heard, ReplyInfo, Resident, Stop, Transcript, Whisper};
 use serde_json::json;
 
-use super::Talk;
 use super::input::Input;
 use super::session::Session;
+use super::speaker;
 use super::switches::Switches;
+use super::{Failures, Talk};
+use crate::console;
 use crate::interrupt::{self, Interrupt};
 use crate::setup::advise_on_whisper;
-use crate::{audio, console};
+use crate::sound::{self, Feed};
 
 pub struct Conversation<'a> {
     pub options: &'a Talk,
@@ -27,14 +29,51 @@ impl Conversation<'_> {
     /// Reports the turn however it ends, also if its input could not be read.
     pub fn take_turn(&mut self, input: Result<Input>) -> Result<()> {
         self.switches.clear();
+        let said = input.and_then(|input| match input {
+            Input::Typed(text) => Ok(text),
+            Input::Recording(path) => {
+                sound::check_exists(&path).and_then(|()| self.hear(&Feed::open(&path, self.options.speech.track)))
+            }
+        });
+        self.respond(said, &mut || false)
+    }
+
+    /// Takes a turn for each utterance. One that fails or is interrupted does not end the conversation.
+    pub fn follow(&mut self, feed: Feed) -> Result<()> {
+        let (mut whisper, name) = (self.take_whisper()?, feed.name.clone());
+        let listener = whisper.listen(&self.options.speech.options())?;
+        if self.options.mic {
+            console::note("Speak, and pause for an answer. Speaking again stops a reply, and Ctrl-C ends.");
+        }
+        let (mut failures, mut turns) = (Failures::default(), 0);
+        let followed = speaker::follow(feed, listener, |speaker| {
+            while let Some(said) = speaker.next_words() {
+                self.show_heard(&said)?;
+                failures.count(self.respond(Ok(said), &mut || speaker.interrupts()))?;
+                self.switches.clear();
+                turns += 1;
+            }
+            Ok(())
+        });
+        self.whisper = Some(whisper);
+        if turns == 0 || followed.is_err() {
+            self.respond(
+                followed.inspect(|()| console::note(format!("no speech in {name}"))).map(|()| String::new()),
+                &mut || false,
+            )?;
+        }
+        failures.result()
+    }
+
+    fn respond(&mut self, heard: Result<String>, is_interrupted: &mut dyn FnMut() -> bool) -> Result<()> {
         let (mut said, before) = (String::new(), self.chat.messages().len());
-        let outcome = input.and_then(|input| {
-            said = self.hear(input)?;
+        let outcome = heard.and_then(|heard| {
+            said = heard;
             if said.is_empty() {
                 return Ok(());
             }
             self.interrupt.clone().during(|| {
-                let answered = self.answer(&said);
+                let answered = self.answer(&said, is_interrupted);
                 // A reply that was cut short is kept too, whatever cut it.
                 self.session.iter_mut().try_for_each(|session| session.save(&mut self.chat))?;
                 answered
@@ -49,35 +88,41 @@ impl Conversation<'_> {
         outcome
     }
 
-    fn hear(&mut self, input: Input) -> Result<String> {
-        let path = match input {
-            Input::Typed(text) => return Ok(text),
-            Input::Recording(path) => path,
-        };
-        audio::check_exists(&path)?;
-        let Self { interrupt, whisper, options, gpu, switches, .. } = self;
-        let whisper = match whisper {
-            Some(whisper) => whisper,
-            None => {
-                let loaded = Whisper::load(gpu, options.speech.model.path()?, options.budget.device.whisper_options());
-                let whisper = whisper.insert(loaded.map_err(advise_on_whisper)?);
-                whisper.set_name("whisper");
-                switches.clear();
-                whisper
-            }
-        };
-        whisper.prefetch();
-        let audio = audio::read(&path)?;
-        let transcript =
-            interrupt.during(|| options.speech.transcribe(whisper, &path, &audio, || interrupt.check()))?;
-        switches.show("whisper");
-        if !options.json && !transcript.text().is_empty() {
-            console::print(format!("> {}\n", transcript.text()))?;
+    fn take_whisper(&mut self) -> Result<Whisper> {
+        if let Some(whisper) = self.whisper.take() {
+            return Ok(whisper);
         }
-        Ok(transcript.text().to_owned())
+        let Talk { speech, budget, .. } = self.options;
+        let whisper = Whisper::load(&self.gpu, speech.model.path()?, budget.device.whisper_options())
+            .map_err(advise_on_whisper)?;
+        whisper.set_name("whisper");
+        self.switches.clear();
+        Ok(whisper)
     }
 
-    fn answer(&mut self, said: &str) -> Result<()> {
+    fn hear(&mut self, feed: &Feed) -> Result<String> {
+        let (whisper, mut segments) = (self.take_whisper()?, Vec::new());
+        let listener = self.whisper.insert(whisper).listen(&self.options.speech.options())?;
+        let report = |heard| {
+            if let Heard::Segment(segment) = heard {
+                segments.push(segment);
+            }
+            self.interrupt.result()
+        };
+        self.interrupt.during(|| feed.play(listener, true, || None, report))?;
+        let said = Transcript::from_iter(segments).text().to_owned();
+        if said.is_empty() {
+            console::note(format!("no speech in {}", feed.name));
+        }
+        self.show_heard(&said).map(|()| said)
+    }
+
+    fn show_heard(&self, said: &str) -> Result<()> {
+        self.switches.show("whisper");
+        if self.options.json || said.is_empty() { Ok(()) } else { console::print(format!("> {said}\n")) }
+    }
+
+    fn answer(&mut self, said: &str, is_interrupted: &mut dyn FnMut() -> bool) -> Result<()> {
         let dropped_before = self.chat.last_reply().map_or(0, |info| info.dropped_messages);
         let mut reply = self.chat.reply_with(said, |_| self.interrupt.check())?;
         self.switches.show("llama");
@@ -90,7 +135,7 @@ impl Conversation<'_> {
             if !self.options.json {
                 console::print(piece)?;
             }
-            if self.interrupt.check().is_break() {
+            if self.interrupt.check().is_break() || is_interrupted() {
                 return Err(Error::Cancelled.into());
             }
         }

@@ -3,6 +3,7 @@
 mod conversation;
 mod input;
 mod session;
+mod speaker;
 mod switches;
 
 use std::io::{self, IsTerminal};
@@ -13,7 +14,8 @@ use ggml_safe::{Chat, ChatOptions, Error, Gpu, Llama, Resident, Sampling};
 
 use crate::interrupt::{self, Interrupt};
 use crate::setup::{BudgetArguments, IdleArguments, LlmArguments, SpeechArguments};
-use crate::{audio, console, placement, text};
+use crate::sound::{self, Feed};
+use crate::{console, placement, text};
 use conversation::Conversation;
 use input::Input;
 use session::Session;
@@ -24,11 +26,15 @@ use switches::Switches;
 Examples:
   ggml-turns talk question.wav follow-up.m4a
   ggml-turns talk --vram 6G --llm llama-3.1-8b.gguf --whisper ggml-large-v3.bin --session today.chat
+  ggml-turns talk --mic
   echo 'Name three rivers.' | ggml-turns talk --json")]
 pub struct Talk {
-    /// One recording for each turn, or - for standard input. With none, each line of standard
-    /// input is a turn: the path of a recording, or typed text
+    /// One recording for each turn, or - for a stream on standard input, in which each pause ends a turn. With none,
+    /// each line of standard input is a turn: the path of a recording, or typed text
     audio: Vec<PathBuf>,
+    /// Listen to the system's default microphone
+    #[arg(long, conflicts_with_all = ["audio", "json_input", "track"])]
+    mic: bool,
     #[command(flatten)]
     speech: SpeechArguments,
     #[command(flatten)]
@@ -74,8 +80,15 @@ pub struct Talk {
 
 impl Talk {
     pub fn run(self) -> Result<()> {
-        self.audio.iter().try_for_each(|path| audio::check_exists(path))?;
+        self.audio.iter().try_for_each(|path| sound::check_exists(path))?;
         self.speech.model.check_file()?;
+        // Live sound is queued while the models load.
+        let is_piped = self.audio.iter().any(|path| sound::is_standard_input(path));
+        let mut stream = if self.mic {
+            Some(Feed::microphone()?)
+        } else {
+            is_piped.then(|| Feed::open("-".as_ref(), self.speech.track))
+        };
         let mut session = self.session.as_deref().map(Session::open).transpose()?;
         let switches = Switches::default();
         let gpu =
@@ -86,9 +99,15 @@ impl Talk {
         let interrupt = Interrupt::install()?;
         let mut conversation = Conversation { options: &self, gpu, whisper: None, chat, session, switches, interrupt };
         if self.audio.is_empty() {
-            return follow_lines(&mut conversation);
+            return match stream {
+                Some(microphone) => conversation.follow(microphone),
+                None => follow_lines(&mut conversation),
+            };
         }
-        self.audio.iter().try_for_each(|path| conversation.take_turn(Ok(Input::Recording(path.clone()))))
+        self.audio.iter().try_for_each(|path| match stream.take_if(|_| sound::is_standard_input(path)) {
+            Some(stream) => conversation.follow(stream),
+            None => conversation.take_turn(Ok(Input::Recording(path.clone()))),
+        })
     }
 
     fn start_chat(&self, gpu: &Gpu) -> Result<Chat> {
@@ -136,21 +155,36 @@ fn follow_lines(conversation: &mut Conversation<'_>) -> Result<()> {
     if io::stdin().is_terminal() {
         console::note("Type a message or the path of a recording. Ctrl-C stops a reply, and Ctrl-D ends.");
     }
-    let mut failures = 0;
+    let mut failures = Failures::default();
     for line in text::lines(io::stdin().lock())? {
         let parse = if conversation.options.json_input { Input::parse_json } else { Input::parse };
         let Some(input) = line.and_then(|line| parse(&line)).transpose() else {
             continue;
         };
-        match conversation.take_turn(input) {
+        failures.count(conversation.take_turn(input))?;
+    }
+    failures.result()
+}
+
+#[derive(Default)]
+struct Failures(usize);
+
+impl Failures {
+    /// Reports a turn that has failed, unless the conversation cannot go on.
+    fn count(&mut self, turn: Result<()>) -> Result<()> {
+        match turn {
             Err(error) if error.is::<io::Error>() || error.is::<text::NotText>() => return Err(error),
             Err(error) if !interrupt::is_cause_of(&error) => {
                 console::error(&error);
-                failures += 1;
+                self.0 += 1;
             }
             _ => {}
         }
+        Ok(())
     }
-    ensure!(failures == 0, "{failures} of the turns failed");
-    Ok(())
+
+    fn result(self) -> Result<()> {
+        ensure!(self.0 == 0, "{} of the turns failed", self.0);
+        Ok(())
+    }
 }

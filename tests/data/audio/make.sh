@@ -3,12 +3,13 @@
 #
 #   speech/   the same words in every form that must be read
 #   empty/    valid files with no sound
+#   videos/   sound that starts late, has a hole or comes in two tracks
 #   refused/  codecs that cannot be decoded
 set -euo pipefail
 cd "$(dirname "$0")"
 original=../../../samples/turn-2.wav
-rm -rf speech empty refused
-mkdir speech empty refused
+rm -rf speech empty videos refused
+mkdir speech empty videos refused
 
 # encode OUTPUT OPTION...; an OUTPUT of - is a pipe, where ffmpeg cannot go back to fill in lengths.
 encode() {
@@ -71,6 +72,15 @@ encode - "${opus[@]}" -ar 48000 -ac 2 -frame_duration 60 -live 1 -cluster_time_l
 for extension in wav aiff flac mp3 m4a ogg opus webm; do
     encode "empty/empty.$extension" -t 0
 done
+
+picture=(-f lavfi -i color=s=16x16:r=1:d=9)
+video=(-map 1 -map 0 -c:v mpeg4 -c:a aac -b:a 24k)
+for extension in mkv mp4; do
+    encode "videos/late.$extension" "${picture[@]}" "${video[@]}" -af 'asetpts=PTS+5/TB'
+    encode "videos/second-is-default.$extension" "${picture[@]}" "${video[@]}" -map 0 -filter:a:0 atrim=end=0.5 \
+        -disposition:a:0 0 -disposition:a:1 default
+done
+encode videos/hole.mkv "${picture[@]}" "${video[@]}" -af "asetpts='PTS+gte(T,0.9)*6.1/TB'"
 
 encode refused/ac3.ac3 -t 0.2 -ar 32000 -b:a 32k
 encode refused/ac3.mka -t 0.2 -ar 32000 -b:a 32k -c:a ac3

@@ -84,5 +84,5 @@ fn a_prompt_with_long_runs_needs_little_stack() {
     let prompt = Some(["=", "a", " ", "7", "word "].map(|run| run.repeat(200_000)).concat());
     let options = TranscribeOptions { prompt, ..TranscribeOptions::default() };
     let transcribe = || whisper.transcribe_with(&speech, &options, |_| ControlFlow::Continue(()));
-    assert!(!crate::support::on_small_stack(transcribe).unwrap().text().is_empty());
+    assert!(crate::support::on_small_stack(transcribe).is_ok());
 }

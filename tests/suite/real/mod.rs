@@ -2,6 +2,7 @@
 
 mod conversation;
 mod conversion;
+mod live;
 mod speech;
 mod tools;
 

@@ -4,14 +4,15 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::process::Command;
 
-use ggml_safe::TranscribeOptions;
+use ggml_safe::{TranscribeOptions, Transcript, Whisper};
 
 use super::words;
 use crate::command::with_input;
+use crate::support::sound::{self, SECOND};
 use crate::support::{self, audio, command, gpu, json_lines, load_whisper, printed, samples};
 
+const REQUEST: &str = "my favorite color is green please remember it";
 const QUESTION: &str = "what is my favorite color";
-const SECOND: usize = 16_000;
 
 fn transcribe() -> Command {
     let mut transcribe = command("transcribe");
@@ -43,7 +44,7 @@ fn every_form_of_one_utterance_gives_the_same_words() {
 #[test]
 fn a_piped_recording_becomes_subtitles() {
     let piped = fs::read("tests/data/audio/speech/piped-sox.wav").unwrap();
-    for (format, start) in [("srt", "1\n00:00:00,000 --> 00:00:0"), ("vtt", "WEBVTT\n\n00:00:00.000 --> 00:00:0")] {
+    for (format, start) in [("srt", "1\n00:00:00,"), ("vtt", "WEBVTT\n\n00:00:00.")] {
         let text = printed(with_input(transcribe().args(["--format", format, "-"]), &piped));
         assert!(text.starts_with(start) && words(&text).contains(QUESTION), "{text}");
     }
@@ -84,21 +85,85 @@ fn speech_after_a_long_pause_keeps_its_words_and_its_time() {
     let options =
         TranscribeOptions { beams: Some(2), prompt: Some("Colors.".to_owned()), ..TranscribeOptions::default() };
     let transcript = whisper.transcribe_with(&recording, &options, |_| ControlFlow::Continue(())).unwrap();
-    assert_eq!(words(transcript.text()), format!("{QUESTION} my favorite color is green please remember it"));
+    assert_eq!(words(transcript.text()), format!("{QUESTION} {REQUEST}"));
     assert!(transcript.segments().last().unwrap().end.as_secs() >= 70, "{transcript:?}");
 }
 
+fn hear(whisper: &mut Whisper, parts: &[&[f32]], word_times: bool) -> Transcript {
+    let options = TranscribeOptions { word_times, ..TranscribeOptions::default() };
+    whisper.transcribe_with(&audio(&parts.concat()), &options, |_| ControlFlow::Continue(())).unwrap()
+}
+
 #[test]
-fn a_recording_of_several_windows_reports_its_progress() {
-    let (mut whisper, mut seen) = (load_whisper(&gpu(), super::whisper()), Vec::new());
-    let speech = ["turn-1", "turn-2", "turn-3"].map(samples).concat().repeat(5);
-    let progress = |done| {
-        seen.push(done);
-        ControlFlow::Continue(())
-    };
-    let transcript = whisper.transcribe_with(&audio(&speech), &TranscribeOptions::default(), progress).unwrap();
-    assert!(seen.is_sorted() && seen.last() > Some(&0.5), "{seen:?}");
-    assert!(transcript.segments().last().unwrap().end.as_secs() > 35, "{transcript:?}");
+fn windows_that_are_decoded_together_each_keep_their_own_words() {
+    let (mut whisper, mut said) = (load_whisper(&gpu(), super::whisper()), Vec::new());
+    for name in ["turn-1", "turn-2", "turn-3"] {
+        said.extend([samples(name), sound::music(22)].concat());
+    }
+    let transcript = hear(&mut whisper, &[&said], false);
+    assert!(
+        words(transcript.text()).starts_with(&format!("{REQUEST} {QUESTION} can you name a fruit")),
+        "{transcript:?}"
+    );
+}
+
+#[test]
+fn a_fan_and_music_give_no_words_and_speech_over_hiss_does() {
+    let mut whisper = load_whisper(&gpu(), super::whisper());
+    for noise in [sound::fan(8), sound::music(8), sound::typing(8)] {
+        assert_eq!(hear(&mut whisper, &[&noise], false), Transcript::default());
+    }
+    // From across a room, 10 dB above the hiss.
+    let (voice, mut mixed) = (sound::dull(&samples("turn-2"), 1500.0), sound::hiss(4, 0.006));
+    let level = (voice.iter().map(|sample| sample * sample).sum::<f32>() / voice.len() as f32).sqrt();
+    mixed[SECOND..].iter_mut().zip(voice).for_each(|(mixed, sample)| *mixed += sample * 0.02 / level);
+    let heard = words(hear(&mut whisper, &[&mixed], false).text());
+    assert!(heard.contains("my favorite"), "{heard:?}");
+}
+
+#[test]
+fn the_language_comes_from_the_speech_and_may_change() {
+    let (mut whisper, spanish) = (load_whisper(&gpu(), super::whisper()), samples("spanish"));
+    for opening in [sound::music(32), sound::typing(32)] {
+        let transcript = hear(&mut whisper, &[&opening, &spanish], true);
+        assert!(
+            transcript.language() == Some("es") && transcript.segments()[0].start.as_secs() >= 31,
+            "{transcript:?}"
+        );
+    }
+    let mixed = hear(&mut whisper, &[&samples("turn-1"), &samples("turn-3"), &[0.0; SECOND], &spanish], false);
+    let mut languages = Vec::from_iter(mixed.segments().iter().map(|segment| segment.language()));
+    languages.dedup();
+    assert_eq!(languages, ["en", "es"], "{mixed:?}");
+}
+
+#[test]
+fn segments_and_words_begin_and_end_with_their_speech() {
+    let (mut whisper, room) = (load_whisper(&gpu(), super::whisper()), sound::hiss(7, 0.001));
+    let said = ["turn-2", "word", "turn-3"].map(samples);
+    for word_times in [false, true] {
+        let transcript = hear(&mut whisper, &[&said[0], &room, &said[1], &room, &said[2]], word_times);
+        let expected = [(0.1, 1.9, 5), (9.1, 9.5, 1), (16.7, 19.1, 9)];
+        assert_eq!(transcript.segments().len(), expected.len(), "{transcript:?}");
+        for (segment, (start, end, count)) in transcript.segments().iter().zip(expected) {
+            let misses = [segment.start.as_secs_f32() - start, segment.end.as_secs_f32() - end];
+            assert!(misses.iter().all(|miss| miss.abs() < 0.3), "{segment:?}");
+            assert_eq!(segment.words.len(), if word_times { count } else { 0 }, "{segment:?}");
+            assert!(segment.words.is_sorted_by(|word, next| word.end <= next.start));
+            assert!(segment.words.iter().all(|word| (0.05..=1.0).contains(&word.confidence())));
+        }
+    }
+}
+
+#[test]
+fn our_search_and_spectrogram_give_the_tokens_of_whisper_cpp() {
+    let gpu = gpu();
+    for flash_attention in [true, false] {
+        let options = ggml_safe::WhisperOptions { flash_attention, ..Default::default() };
+        let (mut whisper, speech) = (Whisper::load(&gpu, super::whisper(), options).unwrap(), samples("turn-1"));
+        let expected = crate::raw_calls::transcribe_raw(&mut whisper, &speech);
+        assert_eq!((hear(&mut whisper, &[&speech], true).text(), words(&expected).trim()), (expected.trim(), REQUEST));
+    }
 }
 
 #[test]

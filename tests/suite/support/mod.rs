@@ -5,6 +5,7 @@ pub mod events;
 mod pair;
 pub mod raw;
 pub mod scripted;
+pub mod sound;
 
 use std::collections::HashMap;
 use std::env;
