@@ -2,7 +2,7 @@
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 
-.PHONY: serve demo test test-asan test-clients test-upstream lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
+.PHONY: serve demo test test-asan test-clients test-mic test-upstream lint gpu-bundle stock newest newest-bundle vendor patches upgrade bindings cmake
 
 serve: cmake
 	scripts/serve.sh
@@ -11,7 +11,7 @@ demo: cmake
 	scripts/demo.sh
 
 # Tests share the cores, so threads that wait must not spin.
-test test-asan test-clients test-upstream: export OMP_WAIT_POLICY := passive
+test test-asan test-clients test-mic test-upstream: export OMP_WAIT_POLICY := passive
 
 test: cmake
 	cargo test --workspace
@@ -23,6 +23,9 @@ test-asan: cmake
 
 test-clients: cmake
 	scripts/test-clients.sh
+
+test-mic: cmake
+	cargo test --workspace --features mic --test suite real::live::a_virtual_microphone
 
 test-upstream: cmake
 	scripts/test-upstream.sh

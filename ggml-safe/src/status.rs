@@ -69,7 +69,7 @@ pub struct Estimate {
     pub device: Usage,
     /// In RAM, apart from copies of evicted pages.
     pub host: Usage,
-    /// How much the state can grow, as whisper's does when it retries a hard passage, and a context's as it fills.
+    /// How much the state can grow, as whisper's does when it searches with beams, and a context's as it fills.
     pub growth: u64,
     /// What each 1,000 tokens after the first 1,024 add on the GPU, scratch included. It is zero for a cache that does not grow.
     pub per_thousand_tokens: u64,

@@ -12,7 +12,7 @@ type Operation = for<'b, 'g> fn(Node<'b, 'g>, Node<'b, 'g>) -> Result<Node<'b, '
 fn operations_give_the_values_worked_out_by_hand() {
     const PADDED: Sliding = Sliding { stride: 2, padding: 1, dilation: 1 };
     // x has the rows [1, 2, 3] and [4, 5, 6], and y is [1, 0, -1].
-    let cases: [(Operation, &[f32]); 14] = [
+    let cases: [(Operation, &[f32]); 15] = [
         (|x, y| x.add(y)?.sub(x), &[1.0, 0.0, -1.0, 1.0, 0.0, -1.0]),
         (|x, y| x.mul(y)?.relu(), &[1.0, 0.0, 0.0, 4.0, 0.0, 0.0]),
         (|x, y| x.matmul(y), &[-2.0, -2.0]),
@@ -22,6 +22,7 @@ fn operations_give_the_values_worked_out_by_hand() {
         (|x, y| x.slice(1, 1..2)?.concat(y, 0), &[4.0, 5.0, 6.0, 1.0, 0.0, -1.0]),
         (|_, y| y.softmax(), &[0.66524, 0.24473, 0.09003]),
         (|x, _| x.slice(1, 0..1)?.layer_norm(0.0), &[-1.22474, 0.0, 1.22474]),
+        (|x, y| x.layer_norm(0.0)?.mul(y)?.add(y), &[-0.22474, 0.0, -2.22474, -0.22474, 0.0, -2.22474]),
         (|_, y| y.rms_norm(0.0)?.scale(2.0), &[2.44949, 0.0, -2.44949]),
         (|_, y| y.gelu()?.add(y.silu()?), &[1.5724, 0.0, -0.4276]),
         (|x, y| y.conv1d(x.reshape(&[3, 1, 2])?, PADDED), &[-2.0, 2.0, -5.0, 5.0]),

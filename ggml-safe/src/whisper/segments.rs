@@ -12,6 +12,8 @@ use super::transcript::{Exact, Segment, Word};
 /// No segment lasts through a pause this long, and no word through the shorter one.
 const LONG_PAUSE: usize = frames_in_millis(1500);
 const SHORT_PAUSE: usize = frames_in_millis(200);
+/// Music before a word would otherwise count as a part of it.
+const LONGEST_TOKEN: usize = frames_in_millis(800);
 const WRITTEN_WITHOUT_SPACES: [&str; 8] = ["bo", "ja", "km", "lo", "my", "th", "yue", "zh"];
 
 /// Tokens of text, and the frames in which they were said.
@@ -77,7 +79,9 @@ impl Reading<'_> {
             let spoken_end = tokens.clone().rfind(|index| !is_mark(index)).map_or(tokens.end, |last| last + 1);
             let frames = boundaries[tokens.start]..boundaries[spoken_end];
             let speech = self.passage.speech_in(frames.clone(), SHORT_PAUSE).into_iter().max_by_key(Range::len);
-            Phrase { choices: phrase.choices[tokens].to_vec(), frames: speech.unwrap_or(frames) }
+            let Range { start, end } = speech.unwrap_or(frames);
+            let frames = start.max(end.saturating_sub(LONGEST_TOKEN * tokens.len()))..end;
+            Phrase { choices: phrase.choices[tokens].to_vec(), frames }
         }))
     }
 

@@ -9,7 +9,7 @@ use super::passage::Passage;
 use super::search::{Ending, Sequence};
 use super::segments::{Phrase, Reading};
 use super::transcribe::Task;
-use super::{Segment, align, rules};
+use super::{Segment, Whisper, align, rules};
 use crate::Result;
 
 /// Above this probability of no speech, words count only if their mean weight reaches [`POOR`], as in whisper.cpp.
@@ -24,7 +24,7 @@ const LEAST_REST: usize = frames_in_millis(250);
 const SUSPECT_PAUSE: usize = frames_in_millis(800);
 /// Two languages are separated at a pause of this length, with this much on each side.
 const SEPARATING: (usize, usize) = (frames_in_millis(300), frames_in_millis(1500));
-/// A passage of this length is heard again in halves if whisper is sure of its language, and gives no words.
+/// A shorter passage is not heard again in halves.
 const SHORTEST_HALVED: usize = frames_in_millis(8000);
 
 /// What came of a passage.
@@ -102,13 +102,12 @@ impl<'a> Window<'a> {
             if sequence.ending == Some(Ending::Whole) { self.skipped_after(reached) } else { self.rest_from(reached) };
 
         let mut phrases = reading.phrases(&sequence.choices, sequence.ending.is_some() || rest.is_none());
-        // Once whisper has begun to invent words, it repeats them with confidence.
-        let is_invented =
-            !self.odds.sounds_like_any() && phrases.first().is_some_and(|first| first.mean_weight() < POOR);
-        let is_noise = is_invented || self.is_doubtful() && (is_stuck || sequence.mean_weight() < POOR);
-        let (time, weights) =
-            (passage.times(0..passage.len()), Vec::from_iter(phrases.iter().map(Phrase::mean_weight)));
-        tracing::debug!(?time, no_speech, language = language.code(), ?weights, is_stuck, is_noise, "heard");
+        let weights = Vec::from_iter(phrases.iter().map(Phrase::mean_weight));
+        tracing::debug!(time = ?passage.times(0..passage.len()), no_speech, language = language.code(), ?weights, is_stuck, "heard");
+        if self.is_muddled(whisper, &phrases, rest) {
+            return Ok(self.divide(passage.quietest(passage.len() / 3..passage.len() * 2 / 3)));
+        }
+        let is_noise = self.is_invented(&phrases) || self.is_doubtful() && (is_stuck || sequence.mean_weight() < POOR);
         let stretches = |phrase: &Phrase| passage.speech_in(phrase.frames.clone(), SUSPECT_PAUSE).len();
         phrases.retain(|phrase| !is_noise && (stretches(phrase) > 0 || phrase.mean_weight() >= GOOD));
 
@@ -131,14 +130,27 @@ impl<'a> Window<'a> {
         } else {
             segments.extend(phrases.into_iter().map(|phrase| reading.segment(phrase)));
         }
-        // After much music whisper may describe that, and pass over speech. A model with one language is always sure.
-        let has_missed =
-            self.sure_language().is_some() && whisper.vocabulary.languages().len() > 1 && segments.is_empty();
-        if has_missed && rest.is_none() && passage.len() >= SHORTEST_HALVED {
-            return Ok(self.divide(passage.quietest(passage.len() / 3..passage.len() * 2 / 3)));
-        }
         let language = self.sure_language().filter(|_| !segments.is_empty());
         Ok(Outcome { segments, language, again: Vec::from_iter(rest.map(|first| first..passage.len())) })
+    }
+
+    /// Amid music whisper may describe that and pass over speech, or invent words. It does better on each half.
+    fn is_muddled(&self, whisper: &Whisper, phrases: &[Phrase], rest: Option<usize>) -> bool {
+        let is_suspect = match phrases.first() {
+            Some(first) => !self.odds.sounds_like_any() && first.mean_weight() < POOR,
+            // A model with one language is always sure of it.
+            None => rest.is_none() && self.odds.sure().is_some() && whisper.vocabulary.languages().len() > 1,
+        };
+        is_suspect && !self.is_doubtful() && self.passage.len() >= SHORTEST_HALVED
+    }
+
+    /// Once whisper has invented some words, it repeats them with confidence.
+    fn is_invented(&self, phrases: &[Phrase]) -> bool {
+        let tokens = |phrase: &Phrase| Vec::from_iter(phrase.choices.iter().map(|choice| choice.token));
+        let is_repeated =
+            |index: usize| phrases[..index].iter().any(|earlier| tokens(earlier) == tokens(&phrases[index]));
+        !self.odds.sounds_like_any()
+            && (0..phrases.len()).all(|index| phrases[index].mean_weight() < POOR || is_repeated(index))
     }
 
     fn divide(&self, frame: usize) -> Outcome {
