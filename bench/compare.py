@@ -19,8 +19,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import score
 import servers
-from speech import score
 
 MIB = 1 << 20
 ROUNDS = 9

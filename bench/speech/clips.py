@@ -38,7 +38,7 @@ class Maker:
 
     def person(self) -> Speech:
         """A recorded sentence."""
-        return self.prompts[self.random.integers(len(self.prompts))]
+        return self.prompts[int(self.random.integers(len(self.prompts)))]
 
     def machine(self) -> Speech:
         """Any sentence from eSpeak NG."""

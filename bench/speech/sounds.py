@@ -2,13 +2,14 @@
 
 import subprocess
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 RATE = 16_000
-Sound = NDArray[np.float64]
-Random = np.random.Generator
+Sound: TypeAlias = NDArray[np.float64]
+Random: TypeAlias = np.random.Generator
 
 
 def decode(*source: str | Path, data: bytes | None = None) -> Sound:

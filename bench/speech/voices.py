@@ -72,9 +72,8 @@ def unpack_recordings(folder: Path) -> Path:
 def prompts(share: Path) -> list[Speech]:
     """A person's sentences, without those that have signs whose reading is unknown."""
     listing = share / "doc/asterisk-core-sounds-en/core-sounds-en.txt.gz"
-    found = re.findall(
-        r"^([\w/-]+): ([A-Za-z\d ,.?!'-]+)$", gzip.decompress(listing.read_bytes()).decode(), re.M
-    )
+    lines = gzip.decompress(listing.read_bytes()).decode()
+    found = re.findall(r"(?m)^([\w/-]+): ([A-Za-z\d ,.?!'-]+)$", lines)
     files = {share / f"asterisk/sounds/en_US_f_Allison/{name}.g722": text for name, text in found}
     usable = (item for item in files.items() if item[0].exists() and len(item[1].split()) >= 5)
     return [Speech(decode("-i", file), text) for file, text in usable]

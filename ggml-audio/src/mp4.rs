@@ -23,9 +23,23 @@ pub fn hints(file: &File) -> Vec<Hint> {
     hints
 }
 
+/// Whether the sound or its index ends before it says that it does.
+pub fn is_cut_short(file: &File) -> bool {
+    let (all, length) = (Body(file, 0..u64::MAX), file.metadata().map_or(0, |metadata| metadata.len()));
+    // A size of zero means up to the end.
+    [b"mdat", b"moof"]
+        .into_iter()
+        .flat_map(|kind| all.children(kind))
+        .any(|body| (length + 1..u64::MAX).contains(&body.1.end))
+}
+
 fn hint(track: &Body<'_>, ticks_per_second: u32) -> Option<Hint> {
     let header = track.find(&[b"tkhd"])?;
-    let delay = track.find(&[b"edts", b"elst"]).and_then(|edits| edits.opening_pause());
+    let edit = |index| track.find(&[b"edts", b"elst"])?.edit(index);
+    // An edit that starts at -1 plays nothing.
+    let delay = edit(0).filter(|&(_, start)| start == -1).map(|(length, _)| length);
+    let skip = edit(delay.is_some().into()).and_then(|(_, start)| u64::try_from(start).ok());
+    let own_ticks_per_second = track.find(&[b"mdia", b"mdhd"])?.after_dates()?;
     // Version and flags, the number of entries, and the first entry's size precede its type.
     let codec = track.find(&[b"mdia", b"minf", b"stbl", b"stsd"]).and_then(|descriptions| descriptions.bytes(12));
     Some(Hint {
@@ -33,6 +47,7 @@ fn hint(track: &Body<'_>, ticks_per_second: u32) -> Option<Hint> {
         // Of alternatives, only the default is enabled.
         is_default: header.bytes::<4>(0)?[3] & 1 != 0,
         delay: Duration::from_secs(delay.unwrap_or(0)).checked_div(ticks_per_second).unwrap_or_default(),
+        skip: Duration::from_secs(skip.unwrap_or(0)).checked_div(own_ticks_per_second).unwrap_or_default(),
         undecodable: match codec.as_ref() {
             Some(b"samr") => Some("AMR"),
             Some(b"sawb") => Some("AMR-WB"),
@@ -77,12 +92,12 @@ impl Body<'_> {
         self.bytes(if self.is_wide() { 20 } else { 12 }).map(u32::from_be_bytes)
     }
 
-    /// The length of a list's first edit, if that plays nothing.
-    fn opening_pause(&self) -> Option<u64> {
-        let (length, start) = match self.is_wide() {
-            true => (u64::from_be_bytes(self.bytes(8)?), i64::from_be_bytes(self.bytes(16)?)),
-            false => (u32::from_be_bytes(self.bytes(8)?).into(), i32::from_be_bytes(self.bytes(12)?).into()),
-        };
-        (start == -1).then_some(length)
+    /// An edit's length in the movie's ticks, and its start in the track's.
+    fn edit(&self, index: u64) -> Option<(u64, i64)> {
+        let at = 8 + index * if self.is_wide() { 20 } else { 12 };
+        Some(match self.is_wide() {
+            true => (u64::from_be_bytes(self.bytes(at)?), i64::from_be_bytes(self.bytes(at + 8)?)),
+            false => (u32::from_be_bytes(self.bytes(at)?).into(), i32::from_be_bytes(self.bytes(at + 4)?).into()),
+        })
     }
 }

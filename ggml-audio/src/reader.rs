@@ -60,6 +60,10 @@ struct Decoding {
     track: Track,
     /// The time of the first packet of any track, in seconds.
     origin: Option<f64>,
+    /// And that at which the latest ends.
+    latest: f64,
+    /// How much has been dropped because it was edited out.
+    skipped: Duration,
     /// The length of all that has been given, and of the silence in that.
     position: Duration,
     silence: Duration,
@@ -148,7 +152,7 @@ impl fmt::Debug for Reader {
 }
 
 impl Decoding {
-    fn new(Source { bytes, hints, .. }: Source, number: Option<NonZero<usize>>) -> Result<Self> {
+    fn new(Source { bytes, hints, is_cut_short, .. }: Source, number: Option<NonZero<usize>>) -> Result<Self> {
         let stream = MediaSourceStream::new(bytes, Default::default());
         let demuxer = symphonia::default::get_probe()
             .probe(&Default::default(), stream, Default::default(), Default::default())
@@ -165,7 +169,9 @@ impl Decoding {
             good_packets: 0,
             bad_packets: 0,
             first_failure: None,
-            has_broken: false,
+            has_broken: is_cut_short,
+            skipped: Duration::ZERO,
+            latest: 0.0,
         })
     }
 
@@ -190,7 +196,7 @@ impl Decoding {
                 silence
             } else {
                 match self.track.decode(packet).inspect(|_| self.good_packets += 1) {
-                    Ok(chunk) => chunk,
+                    Ok(chunk) => self.trim(chunk),
                     Err(error) => {
                         self.bad_packets += 1;
                         self.first_failure.get_or_insert(error);
@@ -202,6 +208,14 @@ impl Decoding {
             return Ok(Some(chunk));
         }
         Ok(None)
+    }
+
+    fn trim(&mut self, mut chunk: Chunk) -> Chunk {
+        let (unwanted, before) = (self.track.skip.saturating_sub(self.skipped), chunk.duration());
+        let frames = (unwanted.min(before).as_secs_f64() * f64::from(chunk.sample_rate)).round() as usize;
+        chunk.samples.drain(..chunk.samples.len().min(frames * chunk.channels));
+        self.skipped += before - chunk.duration();
+        chunk
     }
 
     fn next_packet(&mut self) -> Result<Option<Packet>> {
@@ -227,9 +241,11 @@ impl Decoding {
     fn due(&mut self, packet: &Packet) -> Option<Duration> {
         let track = self.demuxer.tracks().iter().find(|track| track.id == packet.track_id && !self.hints.is_empty())?;
         let seconds = track.time_base?.calc_time(packet.pts)?.as_secs_f64();
+        let length = track.time_base?.calc_duration_saturating(packet.dur).as_secs_f64();
+        self.latest = self.latest.max(seconds + length);
         let since_origin =
             Duration::try_from_secs_f64(seconds - *self.origin.get_or_insert(seconds)).unwrap_or_default();
-        Some(since_origin.saturating_add(self.track.delay))
+        Some(since_origin.saturating_add(self.track.delay).saturating_sub(self.track.skip))
     }
 
     /// At the end: what is missing, or an error if that is too much.
@@ -239,11 +255,16 @@ impl Decoding {
             bail!("most of its sound cannot be decoded: {cause}");
         }
         let start = Duration::try_from_secs_f64(self.origin.unwrap_or_default()).unwrap_or_default();
-        Ok(if found.saturating_add(start).saturating_add(LENGTH_TOLERANCE) < announced {
+        let has_stopped_early = self
+            .track
+            .whole
+            .is_some_and(|whole| self.latest + 2.0 * LENGTH_TOLERANCE.as_secs_f64() < whole.as_secs_f64());
+        Ok(if (found + self.skipped + LENGTH_TOLERANCE).saturating_add(start) < announced {
             let incomplete = Damage::Incomplete { found, announced };
             ensure!(!found.is_zero(), "it {incomplete}");
             Some(incomplete)
-        } else if self.has_broken {
+        } else if self.has_broken || has_stopped_early {
+            ensure!(!found.is_zero(), "it is cut short before its sound can be read");
             Some(Damage::UnreadableAfter(found))
         } else {
             (self.bad_packets > 0).then_some(Damage::BadPackets(self.bad_packets))

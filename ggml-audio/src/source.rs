@@ -25,6 +25,8 @@ pub struct Source {
     /// Whether the content is a valid header with no sound after it.
     pub is_header_only: bool,
     pub hints: Vec<Hint>,
+    /// Whether it is known to be, where the demuxer would not notice.
+    pub is_cut_short: bool,
 }
 
 impl Source {
@@ -45,7 +47,7 @@ impl Source {
         let (container, start) = Container::find(&head)?;
         head.drain(..start);
         let is_header_only = is_all && empty::is_header_only(&head) == Some(true);
-        let mut hints = matroska::hints(&head);
+        let (mut hints, mut is_cut_short) = (matroska::hints(&head), false);
         let announces_length = match container {
             Container::Wav => wav::prepare_header(&mut head)?,
             // Written to a pipe, it has a made-up length that looks like a real one.
@@ -57,13 +59,13 @@ impl Source {
         let bytes: Box<dyn MediaSource> = match (container, file) {
             (Container::Mp4, file) => {
                 let file = seekable(file, stream)?;
-                hints = mp4::hints(&file);
+                (hints, is_cut_short) = (mp4::hints(&file), mp4::is_cut_short(&file));
                 Box::new(file)
             }
             (Container::Caf, file) | (Container::Ogg, file @ Some(_)) => Box::new(seekable(file, stream)?),
             _ => Box::new(ReadOnlySource::new(stream)),
         };
-        Ok(Self { bytes, announces_length, is_header_only, hints })
+        Ok(Self { bytes, announces_length, is_header_only, hints, is_cut_short })
     }
 }
 

@@ -84,9 +84,9 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 fn delay_and_padding(name: &str) -> (usize, usize) {
     let aac_frame = |sample_rate: usize| (1024 * 16_000 + sample_rate / 2) / sample_rate;
     match name {
-        "index-first.m4a" => (aac_frame(44_100), 2 * aac_frame(44_100)),
+        "index-first.m4a" | "index-last.m4a" | "he-aac-compatible.m4a" | "video.mp4" => (0, 1024),
         "fragmented.m4a" => (aac_frame(48_000), 2 * aac_frame(48_000)),
-        "index-last.m4a" | "he-aac-compatible.m4a" | "adts.aac" | "video.mp4" => (1024, 2048),
+        "adts.aac" => (1024, 2048),
         "vbr-without-header.mp3" => (1105, 1105 + 576),
         "mp3.mp3" | "opus.webm" | "media-recorder.webm" | "48000-adpcm.wav" => (0, 960),
         _ => (0, 2),
@@ -195,6 +195,26 @@ fn loud_seconds(audio: &Audio) -> Vec<usize> {
 fn sound_keeps_to_the_clock_of_its_video() {
     for (name, seconds) in [("late.mkv", [5, 6]), ("late.mp4", [5, 6]), ("hole.mkv", [0, 7])] {
         assert_eq!(loud_seconds(&intact(&data(&format!("videos/{name}")), name)), seconds, "{name}");
+    }
+}
+
+#[test]
+fn what_an_edit_has_cut_away_is_left_out() {
+    let trimmed = intact(&data("videos/trimmed.mp4"), "trimmed");
+    assert!((1200..1400).contains(&trimmed.duration().as_millis()), "{trimmed:?}");
+}
+
+#[test]
+fn a_cut_is_noticed_where_the_track_has_no_length() {
+    for name in ["videos/second-is-default.mkv", "speech/fragmented.m4a", "speech/rf64.wav"] {
+        let bytes = data(name);
+        for tenths in 3..9 {
+            let results = both_ways(&bytes[..bytes.len() * tenths / 10]);
+            assert!(
+                results.iter().flatten().all(|decoded| decoded.damage.is_some()),
+                "{name} at {tenths}: {results:?}"
+            );
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Hint {
     pub is_default: bool,
     /// How long after the others it starts, beyond what its packets say.
     pub delay: Duration,
+    /// How much of its beginning has been edited out.
+    pub skip: Duration,
     /// The name of a codec that the demuxer passes over without a word.
     pub undecodable: Option<&'static str>,
 }
@@ -26,7 +28,10 @@ pub struct Hint {
 pub struct Track {
     pub id: u32,
     pub length: Option<Duration>,
+    /// That of the whole file, if there are other tracks and it has none of its own.
+    pub whole: Option<Duration>,
     pub delay: Duration,
+    pub skip: Duration,
     params: AudioCodecParameters,
     decoder: Box<dyn AudioDecoder>,
 }
@@ -45,14 +50,19 @@ impl Track {
                 .get(number.get() - 1)
                 .with_context(|| format!("it has no audio track {number}: the last is number {}", tracks.len()))?,
         };
+        let duration = |base: Option<units::TimeBase>, ticks: Option<units::Duration>| {
+            Duration::try_from_secs_f64(base?.calc_duration_saturating(ticks?).as_secs_f64()).ok()
+        };
         // Matroska gives a length only for the whole file, where a video may outlast its sound.
-        let whole = demuxer.media_info();
-        let whole = whole.time_base.zip(whole.duration).filter(|_| demuxer.tracks().len() == 1);
-        let length = track.time_base.zip(track.duration).or(whole).and_then(|(base, ticks)| {
-            Duration::try_from_secs_f64(base.calc_duration_saturating(ticks).as_secs_f64()).ok()
-        });
-        let (id, delay) = (track.id, hint(track.id).delay);
-        Ok(Self { id, length, delay, params: params.clone(), decoder: codec::decoder(params)? })
+        let (own, info) = (duration(track.time_base, track.duration), demuxer.media_info());
+        let whole = duration(info.time_base, info.duration).filter(|_| own.is_none());
+        let (length, whole) = if demuxer.tracks().len() == 1 { (own.or(whole), None) } else { (own, whole) };
+        let decoder = codec::decoder(params).map_err(|error| match tracks.len() {
+            1 => error,
+            count => error.context(format!("it has {count} audio tracks, and the chosen one cannot be read")),
+        })?;
+        let Hint { delay, skip, .. } = hint(track.id);
+        Ok(Self { id: track.id, length, whole, delay, skip, params: params.clone(), decoder })
     }
 
     /// The rate is the decoder's, not the container's: HE-AAC that passes for plain AAC decodes at

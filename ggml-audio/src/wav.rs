@@ -35,6 +35,12 @@ pub fn prepare_header(head: &mut Vec<u8>) -> Result<bool> {
     let Some((format, (_, sound, length))) = format.zip(chunks(head).find(|(id, ..)| id == b"data")) else {
         return Ok(true);
     };
+    // RF64 has the length in a chunk of its own.
+    let wide = chunks(head)
+        .find(|(id, ..)| id == b"ds64")
+        .and_then(|(_, body, _)| field(head, body + 8))
+        .map(u64::from_le_bytes);
+    let length = wide.and_then(|wide| u32::try_from(wide).ok()).unwrap_or(length);
     let tag = field(format, 0).map_or(0, u16::from_le_bytes);
     check_format_tag(tag)?;
     let format = match (tag, format.get(..PLAIN_FORMAT)) {

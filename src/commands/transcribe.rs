@@ -74,7 +74,9 @@ impl Transcribe {
             let shows_progress = self.format == Format::Json || !io::stdout().is_terminal();
             let report = |heard| {
                 has_words |= matches!(heard, Heard::Segment(_));
-                printer.show(heard).and_then(|()| interrupt.result())
+                printer.show(heard)?;
+                // Ctrl-C is the usual way to end live sound.
+                interrupt.result().or_else(|error| feed.liveness.is_live().then(|| feed.end()).ok_or(error))
             };
             let result = interrupt.during(|| {
                 feed.play(listener, shows_progress, || feed.liveness.is_live().then_some(sound::PAUSE), report)

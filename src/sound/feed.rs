@@ -1,5 +1,6 @@
 //! Reads sound on a thread of its own, so that a live source never waits for the models, and gives it to a listener.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::num::NonZero;
 use std::ops::ControlFlow;
@@ -24,6 +25,8 @@ const QUEUE: usize = 4096;
 const PIECE: usize = 2048;
 /// Sound that comes this far ahead of the clock is a recording.
 const MOST_LEAD: Duration = Duration::from_secs(3);
+/// A source that gives nothing for this long has ended its utterance.
+const STALL: Duration = Duration::from_secs(2);
 const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
 
 enum Item {
@@ -40,6 +43,7 @@ pub struct Feed {
     pub name: String,
     pub liveness: Liveness,
     items: Receiver<Result<Item>>,
+    is_ended: Cell<bool>,
 }
 
 /// The thread's end of the queue.
@@ -74,20 +78,26 @@ impl Feed {
     pub fn open(path: &Path, track: Option<NonZero<usize>>) -> Self {
         let (path, is_piped) = (path.to_owned(), super::is_standard_input(path));
         let name = if is_piped { "standard input".to_owned() } else { format!("{path:?}") };
-        Self::start(name.clone(), is_piped || !path.is_file(), move |outlet, liveness| {
+        let may_be_live = is_piped || !path.is_file();
+        Self::start(name.clone(), may_be_live, move |outlet, liveness| {
             ensure!(
                 !(is_piped && io::stdin().is_terminal()),
                 "cannot read {name}: it is a terminal: pipe a recording in, or name a file"
             );
             let mut reader = if is_piped { Reader::new(io::stdin(), &name, track) } else { Reader::open(path, track) }?;
             reader.announced().map_or(Ok(()), |length| outlet.put(Item::Length(length)))?;
-            let (started, mut position) = (Instant::now(), Duration::ZERO);
+            let (mut asked, mut lead, mut spare) = (Instant::now(), Duration::ZERO, 0.0);
             for chunk in &mut reader {
-                let chunk = chunk?;
-                position += chunk.duration();
-                liveness.0.fetch_and(position < started.elapsed() + MOST_LEAD, Ordering::Relaxed);
+                // Live sound keeps us waiting for as long as it lasts, and half of that is taken as proof.
+                let (chunk, waited) = (chunk?, 2 * asked.elapsed());
+                lead = (lead + chunk.duration()).saturating_sub(waited).min(2 * MOST_LEAD);
+                spare += waited.as_secs_f64() - chunk.duration().as_secs_f64();
+                liveness.0.store(may_be_live && lead < MOST_LEAD, Ordering::Relaxed);
                 outlet.send(chunk)?;
+                asked = Instant::now();
             }
+            // A short recording ends before it can get ahead.
+            liveness.0.fetch_and(spare > 0.0, Ordering::Relaxed);
             reader.damage().map_or(Ok(()), |damage| outlet.warn(format!("{name} {damage}")))
         })
     }
@@ -98,15 +108,18 @@ impl Feed {
         read: impl FnOnce(&Outlet, &Liveness) -> Result<()> + Send + 'static,
     ) -> Self {
         let ((sender, items), liveness) = (mpsc::sync_channel(QUEUE), Liveness(Arc::new(may_be_live.into())));
-        let feed = Self { name, liveness: liveness.clone(), items };
+        let feed = Self { name, liveness: liveness.clone(), items, is_ended: Cell::new(false) };
         thread::spawn(move || {
             let outlet = Outlet(sender);
-            let result = read(&outlet, &liveness);
-            liveness.0.store(false, Ordering::Relaxed);
             // Nobody may be listening any more.
-            result.err().map(|error| outlet.0.send(Err(error)));
+            read(&outlet, &liveness).err().map(|error| outlet.0.send(Err(error)));
         });
         feed
+    }
+
+    /// Has [`Self::play`] finish with the sound that has come so far.
+    pub fn end(&self) {
+        self.is_ended.set(true);
     }
 
     /// Gives the listener all the sound, with progress on standard error if `shows_progress`. `pause` says after how much
@@ -126,12 +139,18 @@ impl Feed {
             failure = report(heard).err();
             if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let mut broken = Ok(());
+        let (mut broken, mut latest) = (Ok(()), Instant::now());
         let result = loop {
-            let pushed = match self.items.recv_timeout(CANCEL_INTERVAL) {
+            let item = match self.is_ended.get() {
+                true => self.items.try_recv().or(Err(RecvTimeoutError::Disconnected)),
+                false => self.items.recv_timeout(CANCEL_INTERVAL),
+            };
+            let pushed = match item {
                 Ok(Ok(Item::Sound(Chunk { samples, sample_rate, channels }))) => {
                     listener.set_pause(pause());
-                    listener.push(&samples, sample_rate, channels, |heard| tell(heard, &mut progress))
+                    listener
+                        .push(&samples, sample_rate, channels, |heard| tell(heard, &mut progress))
+                        .inspect(|()| latest = Instant::now())
                 }
                 Ok(Ok(Item::Length(length))) => {
                     progress.length = Some(length);
@@ -144,6 +163,10 @@ impl Feed {
                 Ok(Err(error)) => {
                     broken = Err(error);
                     continue;
+                }
+                Err(RecvTimeoutError::Timeout) if latest.elapsed() > STALL && pause().is_some() => {
+                    latest = Instant::now();
+                    listener.flush(|heard| tell(heard, &mut progress))
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     tell(Heard::Progress(Duration::ZERO), &mut progress).continue_value().ok_or(Error::Cancelled)

@@ -149,6 +149,14 @@ fn a_piped_recording_is_cut_into_turns_that_do_not_interrupt_each_other() {
 }
 
 #[test]
+fn a_source_that_stalls_has_ended_its_utterance() {
+    let mut talk = toy_talk().args(["--json", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    talk.stdin.as_ref().unwrap().write_all(&wav(&samples("turn-2"))).unwrap();
+    let first = serde_json::Deserializer::from_reader(talk.stdout.take().unwrap()).into_iter::<Value>().next();
+    assert!(first.unwrap().unwrap()["stop"] == "max_tokens" && talk.wait().unwrap().success());
+}
+
+#[test]
 fn speaking_again_stops_the_reply() {
     let endless = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&endless, r#"{"type": "array", "items": {"const": 1}, "minItems": 100000}"#).unwrap();

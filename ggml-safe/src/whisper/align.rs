@@ -16,6 +16,8 @@ const MOST_HEADS: usize = 24;
 const SMOOTHING: usize = 7;
 /// The heads turn to a token about this many ticks before it is said.
 const LEAD: usize = 5;
+/// In frames.
+const SHORTEST_TOKEN: usize = 2;
 
 /// The frame at which each token of `text` starts, and the one at which the last ends. `opening` is the start token
 /// and the task.
@@ -39,7 +41,12 @@ pub(super) fn boundaries(
     // A token is looked for while the one before it is read.
     let affinity = affinity(&attention, ticks);
     let starts = warp(&affinity[(opening.len() - 1) * ticks..(tokens.len() - 1) * ticks], ticks);
-    Ok(starts.into_iter().map(|tick| frames_in(TICK * (tick + LEAD) as u32).min(frames)).collect())
+    let mut earliest = 0;
+    let frame = |tick| {
+        earliest = frames_in(TICK * (tick + LEAD) as u32).max(earliest + SHORTEST_TOKEN);
+        earliest.min(frames)
+    };
+    Ok(starts.into_iter().map(frame).collect())
 }
 
 /// How much more each token attends to each tick than the others do, in standard deviations summed over the heads.

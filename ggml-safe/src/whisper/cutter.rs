@@ -38,13 +38,13 @@ impl Cutter {
 
     /// Returns a passage if this frame has filled one.
     pub fn push(&mut self, samples: [f32; FRAME], score: f32) -> Option<Passage> {
-        self.open.0.push(Frame { start: self.now, score, is_speech: false, samples });
+        self.open.frames.push(Frame { start: self.now, score, is_speech: false, samples });
         self.now += FRAME_TIME;
         self.run = if score >= SPEECH.1 { self.run + 1 } else { 0 };
         self.clear_run = if score >= CLEAR_SPEECH.1 { self.clear_run + 1 } else { 0 };
         self.silence += 1;
         if self.run >= SPEECH.0 {
-            self.open.0.iter_mut().rev().take(SPEECH.0).for_each(|frame| frame.is_speech = true);
+            self.open.frames.iter_mut().rev().take(SPEECH.0).for_each(|frame| frame.is_speech = true);
             let start = self.utterance.map_or(self.now - FRAME_TIME * SPEECH.0 as u32, |(start, _)| start);
             (self.utterance, self.silence) = (Some((start, self.now)), 0);
         } else {
@@ -59,7 +59,7 @@ impl Cutter {
 
     /// Leaves a margin after the last speech, and one before any that may come.
     fn shorten_silence(&mut self) {
-        let frames = &mut self.open.0;
+        let frames = &mut self.open.frames;
         let kept = frames.iter().rposition(|frame| frame.is_speech).map_or(0, |last| last + 1 + MARGIN);
         if frames.len() > kept + MARGIN {
             frames.remove(kept);
@@ -68,30 +68,34 @@ impl Cutter {
 
     fn cut(&mut self) -> Passage {
         let end = self.open.quietest(SHORTEST_CUT..LONGEST);
-        Passage(self.open.0.drain(..end).collect())
+        self.take(end)
+    }
+
+    fn take(&mut self, count: usize) -> Passage {
+        Passage { frames: self.open.frames.drain(..count).collect(), depth: 0 }
     }
 
     /// How many of the open frames go with their speech, if `tail` may follow it.
     fn spoken(&self, tail: usize) -> usize {
-        let last = self.open.0.iter().rposition(|frame| frame.is_speech);
+        let last = self.open.frames.iter().rposition(|frame| frame.is_speech);
         last.map_or(0, |last| self.open.len().min(last + 1 + tail))
     }
 
     /// The open passage, as it would be if the utterance ended now.
     pub fn peek(&self) -> Option<Passage> {
-        Some(self.open.part(0..self.spoken(TAIL))).filter(Passage::has_speech)
+        Some(Passage { frames: self.open.frames[..self.spoken(TAIL)].to_vec(), depth: 0 }).filter(Passage::has_speech)
     }
 
     /// Ends the utterance, and returns its last passage.
     pub fn close(&mut self, is_end_of_input: bool) -> Option<Passage> {
         let spoken = self.spoken(if is_end_of_input { MARGIN } else { TAIL });
-        self.utterance = None;
-        Some(Passage(self.open.0.drain(..spoken).collect())).filter(Passage::has_speech)
+        (self.utterance, self.run) = (None, 0);
+        Some(self.take(spoken)).filter(Passage::has_speech)
     }
 
     /// Nothing before this time is still to be transcribed here.
     pub fn settled(&self) -> Duration {
-        self.open.0.first().map_or(self.now, |frame| frame.start)
+        self.open.frames.first().map_or(self.now, |frame| frame.start)
     }
 }
 
@@ -111,16 +115,19 @@ mod tests {
         let mut passages = Vec::from_iter(scores.iter().filter_map(|&score| cutter.push([0.0; FRAME], score)));
         passages.extend(cutter.close(true));
 
-        let frames = Vec::from_iter(passages.iter().flat_map(|passage| &passage.0));
+        let frames = Vec::from_iter(passages.iter().flat_map(|passage| &passage.frames));
         let index = |frame: &Frame| (frame.start.as_millis() / FRAME_TIME.as_millis()) as usize;
         let speech = frames.iter().filter(|frame| frame.is_speech).map(|frame| index(frame));
         assert!(speech.eq((0..scores.len()).filter(|&index| scores[index] > 0.5)));
         assert!(frames.len() < scores.len() * 3 / 4);
         for passage in &passages {
-            assert!(passage.len() <= LONGEST && !passage.0[passage.len() - 1].is_speech);
+            assert!(passage.len() <= LONGEST && !passage.frames[passage.len() - 1].is_speech);
             for stretch in passage.speech_in(0..LONGEST, 1) {
                 let around = stretch.start.saturating_sub(MARGIN - SPEECH.0)..passage.len().min(stretch.end + MARGIN);
-                assert_eq!(index(&passage.0[around.end - 1]) - index(&passage.0[around.start]), around.len() - 1);
+                assert_eq!(
+                    index(&passage.frames[around.end - 1]) - index(&passage.frames[around.start]),
+                    around.len() - 1
+                );
             }
         }
     }

@@ -30,10 +30,8 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn learn(&mut self, outcome: &Outcome) {
-        let doubts = self
-            .doubts
-            .saturating_add((outcome.again.len() > 1).into())
-            .saturating_sub(outcome.language.is_some().into());
+        let doubts =
+            self.doubts.saturating_add(outcome.is_divided.into()).saturating_sub(outcome.language.is_some().into());
         *self = Self { language: outcome.language.or(self.language), doubts };
     }
 }

@@ -1,13 +1,12 @@
 //! Transcribing sound as it comes.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
+use super::backlog::Backlog;
 use super::cutter::{Cutter, TAIL};
 use super::detector::{Detector, FRAME, FRAME_TIME, frames_in};
-use super::hearing::Memory;
 use super::passage::Passage;
 use super::transcribe::Task;
 use super::window::Outcome;
@@ -81,20 +80,13 @@ pub struct Listener<'a> {
     samples: Vec<f32>,
     detector: Detector,
     cutter: Cutter,
-    /// In order. Segments wait here only behind a passage.
-    queue: VecDeque<Waiting>,
-    memory: Memory,
+    backlog: Backlog,
     is_announced: bool,
     /// The latest guess, with the times of the passage that it was for.
     guess: Option<(Range<Duration>, Outcome)>,
     /// How long the latest hearing took.
     took: Duration,
     reached: Duration,
-}
-
-enum Waiting {
-    Passage(Passage),
-    Segments(Vec<Segment>),
 }
 
 impl Whisper {
@@ -121,8 +113,7 @@ impl<'a> Listener<'a> {
             samples: Vec::new(),
             detector: Detector::new(),
             cutter: Cutter::default(),
-            queue: VecDeque::new(),
-            memory: Memory::default(),
+            backlog: Backlog::default(),
             is_announced: false,
             guess: None,
             took: Duration::ZERO,
@@ -148,7 +139,7 @@ impl<'a> Listener<'a> {
     /// This blocks while whisper runs, so live sound needs a queue in front of it.
     ///
     /// If `report` breaks, the result is [`Error::Cancelled`]. After any failure the sound that was still to be
-    /// transcribed is dropped, and later sound keeps its times.
+    /// transcribed is dropped, its utterance gets no end, and later sound keeps its times.
     pub fn push(
         &mut self,
         interleaved: &[f32],
@@ -164,31 +155,39 @@ impl<'a> Listener<'a> {
             self.stream.push(second, &mut self.samples);
             result = self.take_frames(seconds.len() > 0, &mut report);
         }
-        result.inspect_err(|_| self.forget(seconds.map(<[f32]>::len).sum::<usize>() / channels, sample_rate))
+        result.inspect_err(|_| {
+            self.forget(Duration::from_secs((seconds.flatten().count() / channels) as u64) / sample_rate)
+        })
+    }
+
+    /// Ends the utterance now, as when a key is released or a source falls silent. More sound may follow.
+    pub fn flush(&mut self, mut report: impl FnMut(Heard) -> ControlFlow<()>) -> Result<()> {
+        self.stream.finish(&mut self.samples);
+        let result =
+            self.take_frames(true, &mut report).and_then(|()| self.end_utterance(self.pause.is_none(), &mut report));
+        result.inspect_err(|_| self.forget(Duration::ZERO))
     }
 
     /// Ends the sound, and reports what is left.
     pub fn finish(mut self, mut report: impl FnMut(Heard) -> ControlFlow<()>) -> Result<()> {
-        self.stream.finish(&mut self.samples);
-        self.take_frames(true, &mut report)?;
-        self.end_utterance(self.pause.is_none(), &mut report)?;
+        self.flush(&mut report)?;
         self.reach(self.cutter.now + FRAME_TIME * self.samples.len() as u32 / FRAME as u32, &mut report)
     }
 
-    /// Drops all that waits, and moves the clock on by this many more samples.
-    fn forget(&mut self, unread: usize, sample_rate: u32) {
+    /// Drops all that waits, and moves the clock on by the sound that has not been read.
+    fn forget(&mut self, unread: Duration) {
         self.stream.finish(&mut self.samples);
         let unframed = FRAME_TIME * self.samples.drain(..).len() as u32 / FRAME as u32;
-        self.cutter =
-            Cutter::starting_at(self.cutter.now + unframed + Duration::from_secs(unread as u64) / sample_rate);
-        (self.queue, self.is_announced) = Default::default();
+        self.cutter = Cutter::starting_at(self.cutter.now + unframed + unread);
+        self.backlog.clear();
+        self.is_announced = false;
     }
 
     fn take_frames(&mut self, is_behind: bool, report: Report<'_>) -> Result<()> {
         while let Some(&frame) = self.samples.first_chunk::<FRAME>() {
             self.samples.drain(..FRAME);
             let was_silent = self.cutter.utterance.is_none();
-            self.queue.extend(self.cutter.push(frame, self.detector.score(&frame)).map(Waiting::Passage));
+            self.backlog.add(self.cutter.push(frame, self.detector.score(&frame)));
             if self.cutter.is_clear_speech() {
                 self.announce(self.cutter.utterance, report)?;
             }
@@ -199,7 +198,7 @@ impl<'a> Listener<'a> {
                     Ok(())
                 })?;
             }
-            if self.queue.len() >= if self.pause.is_some() { 1 } else { self.batch } {
+            if self.backlog.passages().count() >= if self.pause.or(self.partials).is_some() { 1 } else { self.batch } {
                 self.work_off(self.cutter.utterance, Priority::Normal, report)?;
             }
             if self.pause.is_some_and(|pause| self.cutter.silence > frames_in(pause)) {
@@ -208,7 +207,7 @@ impl<'a> Listener<'a> {
                 self.guess(report)?;
             }
         }
-        let waiting = passages_in(&self.queue).next().map(|passage| passage.times(0..0).start);
+        let waiting = self.backlog.passages().next().map(|passage| passage.times(0..0).start);
         self.reach(waiting.unwrap_or(self.cutter.settled()), report)
     }
 
@@ -226,7 +225,7 @@ impl<'a> Listener<'a> {
         let Some(utterance @ (start, end)) = self.cutter.utterance else {
             return Ok(());
         };
-        self.queue.extend(self.cutter.close(is_end_of_recording).map(Waiting::Passage));
+        self.backlog.add(self.cutter.close(is_end_of_recording));
         // Someone is waiting for the answer to a short one.
         let priority = if end - start <= Duration::from_secs(30) { Priority::Urgent } else { Priority::Normal };
         self.work_off(Some(utterance), priority, report)?;
@@ -239,42 +238,25 @@ impl<'a> Listener<'a> {
         priority: Priority,
         report: Report<'_>,
     ) -> Result<()> {
-        while let Some(first) = self.queue.front() {
-            if let Waiting::Passage(passage) = first {
-                let outcomes = match self.guess.take().filter(|(times, _)| *times == passage.times(0..passage.len())) {
-                    Some((_, outcome)) => vec![outcome],
-                    None => self.hear(None, priority, report)?,
-                };
-                self.settle(outcomes);
-            } else if let Some(Waiting::Segments(segments)) = self.queue.pop_front() {
-                for segment in segments {
-                    self.announce(utterance, report)?;
-                    tell(report, Heard::Segment(segment))?;
-                }
+        loop {
+            while let Some(segment) = self.backlog.take_segment() {
+                self.announce(utterance, report)?;
+                tell(report, Heard::Segment(segment))?;
             }
-        }
-        Ok(())
-    }
-
-    /// Puts the outcomes in the place of the first passages.
-    fn settle(&mut self, outcomes: Vec<Outcome>) {
-        let mut outcomes = outcomes.into_iter();
-        for waiting in std::mem::take(&mut self.queue) {
-            if let Waiting::Passage(passage) = &waiting
-                && let Some(outcome) = outcomes.next()
-            {
-                self.memory.learn(&outcome);
-                self.queue.push_back(Waiting::Segments(outcome.segments));
-                self.queue.extend(outcome.again.into_iter().map(|frames| Waiting::Passage(passage.part(frames))));
-            } else {
-                self.queue.push_back(waiting);
-            }
+            let Some(first) = self.backlog.passages().next().map(|passage| passage.times(0..passage.len())) else {
+                return Ok(());
+            };
+            let outcomes = match self.guess.take().filter(|(times, _)| *times == first) {
+                Some((_, outcome)) => vec![outcome],
+                None => self.hear(None, priority, report)?,
+            };
+            self.backlog.settle(outcomes);
         }
     }
 
     /// A guess early in a pause becomes the final text if the pause lasts.
     fn is_guess_due(&self) -> bool {
-        let Some((start, end)) = self.cutter.utterance.filter(|_| self.is_announced && self.queue.is_empty()) else {
+        let Some((start, end)) = self.cutter.utterance.filter(|_| self.is_announced) else {
             return false;
         };
         let since = self.guess.as_ref().map_or(start, |(times, _)| times.end.max(start));
@@ -290,29 +272,25 @@ impl<'a> Listener<'a> {
         let outcome = self.hear(Some(&passage), Priority::Urgent, report)?.swap_remove(0);
         let text = Transcript::from_iter(outcome.segments.iter().cloned()).text().to_owned();
         self.guess = Some((passage.times(0..passage.len()), outcome));
-        self.partials.map_or(Ok(()), |_| tell(report, Heard::Partial(text)))
+        self.partials.filter(|_| !text.is_empty()).map_or(Ok(()), |_| tell(report, Heard::Partial(text)))
     }
 
     /// Transcribes the open passage, or else some of those that wait.
     fn hear(&mut self, open: Option<&Passage>, priority: Priority, report: Report<'_>) -> Result<Vec<Outcome>> {
-        let Self { ear, task, queue, memory, reached, .. } = self;
+        let Self { ear, task, backlog, reached, .. } = self;
         let (passages, mut outcomes, started) =
-            (Vec::from_iter(passages_in(queue).chain(open)), Vec::new(), Instant::now());
+            (Vec::from_iter(backlog.passages().chain(open)), Vec::new(), Instant::now());
         let (start, end) = (passages[0].times(0..0).start, passages[passages.len() - 1].times(0..usize::MAX).end);
         let mut progress = |done: f32| {
             *reached = (*reached).max(start + (end - start).mul_f32(if open.is_some() { 0.0 } else { done.min(1.0) }));
             report(Heard::Progress(*reached))
         };
         ear.lend(&mut progress, &mut |whisper, progress| {
-            whisper.hear(&passages, task, *memory, priority, progress).map(|heard| outcomes = heard)
+            whisper.hear(&passages, task, backlog.memory, priority, progress).map(|heard| outcomes = heard)
         })?;
         self.took = started.elapsed();
         Ok(outcomes)
     }
-}
-
-fn passages_in(queue: &VecDeque<Waiting>) -> impl Iterator<Item = &Passage> {
-    queue.iter().filter_map(|waiting| if let Waiting::Passage(passage) = waiting { Some(passage) } else { None })
 }
 
 fn tell(report: Report<'_>, heard: Heard) -> Result<()> {

@@ -5,6 +5,7 @@
 //! then judges its tokens, and makes `segments` of them.
 
 mod align;
+mod backlog;
 mod cutter;
 mod decoder;
 mod detector;
@@ -14,6 +15,7 @@ mod language;
 mod listener;
 mod mel;
 mod model;
+mod omissions;
 mod passage;
 mod rules;
 mod scoring;

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 const NEAR_THE_END: usize = frames_in_millis(100);
 /// A sequence is taken for a loop if its last tokens have less entropy than this, as in whisper.cpp.
 const LOOP: (usize, f32) = (32, 2.4);
+/// That misses a whole sentence that comes again and again. So no run of this many tokens of text may come this often.
+const REFRAIN: (usize, usize) = (6, 4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -63,7 +65,11 @@ impl Sequence {
         let mut counts = BTreeMap::<Token, f32>::new();
         self.choices.iter().rev().take(LOOP.0).for_each(|choice| *counts.entry(choice.token).or_default() += 1.0);
         let entropy: f32 = counts.values().map(|count| count / LOOP.0 as f32).map(|share| -share * share.ln()).sum();
-        self.choices.len() > LOOP.0 && entropy < LOOP.1
+        let text =
+            Vec::from_iter(self.choices.iter().map(|choice| choice.token).filter(|&token| token < vocabulary.end));
+        let runs = text.windows(REFRAIN.0);
+        runs.clone().any(|run| runs.clone().filter(|&other| other == run).count() >= REFRAIN.1)
+            || self.choices.len() > LOOP.0 && entropy < LOOP.1
             || self.ending.is_none() && self.reached(vocabulary) < self.frames / 2
     }
 

@@ -39,7 +39,7 @@ impl Phrase {
 }
 
 impl Reading<'_> {
-    /// The text between timestamps, without what only describes a sound. Text after the last one is kept if `is_whole`.
+    /// The text between timestamps. Text after the last one is kept if `is_whole`.
     pub fn phrases(&self, choices: &[Choice], is_whole: bool) -> Vec<Phrase> {
         let (mut phrases, mut open) = (Vec::new(), Phrase { choices: Vec::new(), frames: 0..self.passage.len() });
         for &choice in choices {
@@ -52,8 +52,12 @@ impl Reading<'_> {
             }
         }
         phrases.extend(is_whole.then_some(open));
-        phrases.retain(|phrase| !is_annotation(&self.text(&phrase.choices)));
+        phrases.retain(|phrase| !phrase.choices.is_empty());
         phrases
+    }
+
+    pub fn is_annotation(&self, phrase: &Phrase) -> bool {
+        is_annotation(&self.text(&phrase.choices))
     }
 
     fn bytes(&self, choices: &[Choice]) -> Vec<u8> {
@@ -154,7 +158,8 @@ fn is_annotation(text: &str) -> bool {
         }
         false
     };
-    !text.chars().any(is_spoken)
+    // A lone star is a key that someone has named.
+    !text.chars().any(is_spoken) && (closer != Some('*') || !text.contains(char::is_alphanumeric))
 }
 
 #[cfg(test)]
@@ -166,6 +171,6 @@ mod tests {
         assert!(
             [" [BLANK_AUDIO]", " (birds chirping) [Music]", " *sigh*", " ♪♪", " ..."].into_iter().all(is_annotation)
         );
-        assert!(![" (laughs) Yes.", " 2 * 3", " 好"].into_iter().any(is_annotation));
+        assert!(![" (laughs) Yes.", " 2 * 3", " * to go back.", " 好"].into_iter().any(is_annotation));
     }
 }

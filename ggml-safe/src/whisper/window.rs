@@ -9,7 +9,7 @@ use super::passage::Passage;
 use super::search::{Ending, Sequence};
 use super::segments::{Phrase, Reading};
 use super::transcribe::Task;
-use super::{Segment, Whisper, align, rules};
+use super::{Segment, Whisper, align, omissions, rules};
 use crate::Result;
 
 /// Above this probability of no speech, words count only if their mean weight reaches [`POOR`], as in whisper.cpp.
@@ -17,11 +17,8 @@ const DOUBTFUL: f32 = 0.6;
 pub(super) const POOR: f32 = -1.0;
 /// Words count where the detector has found no speech if their mean weight reaches this.
 const GOOD: f32 = -0.5;
-/// What whisper has left for later is heard again, if it got this far and that has this much speech.
-const LEAST_PROGRESS: usize = frames_in_millis(500);
-const LEAST_REST: usize = frames_in_millis(250);
-/// Whisper sometimes stops at a pause this long, and claims to have finished.
-const SUSPECT_PAUSE: usize = frames_in_millis(800);
+/// Where whisper recognises no language, words below this are invented.
+const WILD: f32 = -1.5;
 /// Two languages are separated at a pause of this length, with this much on each side.
 const SEPARATING: (usize, usize) = (frames_in_millis(300), frames_in_millis(1500));
 /// A shorter passage is not heard again in halves.
@@ -33,8 +30,10 @@ pub(super) struct Outcome {
     pub segments: Vec<Segment>,
     /// Its language, if it had words and whisper was sure.
     pub language: Option<Language>,
-    /// The parts that have still to be transcribed.
+    /// The parts that have still to be transcribed, in order.
     pub again: Vec<Range<usize>>,
+    /// Whether those are its two halves.
+    pub is_divided: bool,
 }
 
 /// A passage in the encoder's cache.
@@ -98,48 +97,55 @@ impl<'a> Window<'a> {
         let reading = Reading { whisper, passage, language, is_translated: task.translate, no_speech };
         let is_stuck = sequence.is_stuck(&whisper.vocabulary);
         let reached = sequence.reached(&whisper.vocabulary);
-        let mut rest =
-            if sequence.ending == Some(Ending::Whole) { self.skipped_after(reached) } else { self.rest_from(reached) };
+        let rest = omissions::rest_from(passage, reached).filter(|_| sequence.ending != Some(Ending::Whole));
+        let end = rest.as_ref().map_or(passage.len(), |rest| rest.start);
 
         let mut phrases = reading.phrases(&sequence.choices, sequence.ending.is_some() || rest.is_none());
+        // A description of a sound accounts for its time too.
+        let mut said = Vec::from_iter(phrases.iter().map(|phrase| phrase.frames.clone()));
+        phrases.retain(|phrase| !reading.is_annotation(phrase));
         let weights = Vec::from_iter(phrases.iter().map(Phrase::mean_weight));
         tracing::debug!(time = ?passage.times(0..passage.len()), no_speech, language = language.code(), ?weights, is_stuck, "heard");
-        if self.is_muddled(whisper, &phrases, rest) {
+        if self.is_muddled(whisper, &phrases, rest.is_some()) {
             return Ok(self.divide(passage.quietest(passage.len() / 3..passage.len() * 2 / 3)));
         }
         let is_noise = self.is_invented(&phrases) || self.is_doubtful() && (is_stuck || sequence.mean_weight() < POOR);
-        let stretches = |phrase: &Phrase| passage.speech_in(phrase.frames.clone(), SUSPECT_PAUSE).len();
-        phrases.retain(|phrase| !is_noise && (stretches(phrase) > 0 || phrase.mean_weight() >= GOOD));
+        phrases.retain(|phrase| {
+            !is_noise && (passage.count_speech(phrase.frames.clone()) > 0 || phrase.mean_weight() >= GOOD)
+        });
 
-        let mut segments = Vec::new();
-        if phrases.iter().any(|phrase| task.word_times || stretches(phrase) > 1) {
+        let (is_suspect, mut segments) =
+            (phrases.iter().any(|phrase| omissions::may_hide_speech(passage, phrase)), Vec::new());
+        if is_suspect || task.word_times && !phrases.is_empty() {
             let opening =
                 [vec![whisper.vocabulary.start], whisper.vocabulary.task(language, task.translate, false)].concat();
             let text = Vec::from_iter(phrases.iter().flat_map(|phrase| &phrase.choices).map(|choice| choice.token));
-            let all = align::boundaries(decoder, self.index, rest.unwrap_or(passage.len()), &opening, &text)?;
-            let (mut boundaries, mut words) = (&all[..], Vec::new());
+            let all = align::boundaries(decoder, self.index, end, &opening, &text)?;
+            let (mut boundaries, mut timed) = (&all[..], Vec::new());
             for phrase in &phrases {
-                words = reading.words(phrase, boundaries);
+                let words = reading.words(phrase, boundaries);
                 segments.extend(reading.timed_segments(&words, task.word_times));
+                timed.extend(words.into_iter().map(|word| word.frames));
                 boundaries = &boundaries[phrase.choices.len()..];
             }
             // A translation's words do not follow the speech closely enough to show what is missing.
-            if !task.translate && phrases.last().is_some_and(|last| stretches(last) > 1) {
-                rest = words.last().and_then(|word| self.skipped_after(word.frames.end)).or(rest);
+            if is_suspect && !task.translate {
+                said = timed;
             }
         } else {
             segments.extend(phrases.into_iter().map(|phrase| reading.segment(phrase)));
         }
+        let holes = if said.is_empty() { Vec::new() } else { omissions::holes(passage, &said, end) };
         let language = self.sure_language().filter(|_| !segments.is_empty());
-        Ok(Outcome { segments, language, again: Vec::from_iter(rest.map(|first| first..passage.len())) })
+        Ok(Outcome { segments, language, again: holes.into_iter().chain(rest).collect(), is_divided: false })
     }
 
     /// Amid music whisper may describe that and pass over speech, or invent words. It does better on each half.
-    fn is_muddled(&self, whisper: &Whisper, phrases: &[Phrase], rest: Option<usize>) -> bool {
+    fn is_muddled(&self, whisper: &Whisper, phrases: &[Phrase], has_rest: bool) -> bool {
         let is_suspect = match phrases.first() {
             Some(first) => !self.odds.sounds_like_any() && first.mean_weight() < POOR,
             // A model with one language is always sure of it.
-            None => rest.is_none() && self.odds.sure().is_some() && whisper.vocabulary.languages().len() > 1,
+            None => !has_rest && self.odds.sure().is_some() && whisper.vocabulary.languages().len() > 1,
         };
         is_suspect && !self.is_doubtful() && self.passage.len() >= SHORTEST_HALVED
     }
@@ -150,21 +156,10 @@ impl<'a> Window<'a> {
         let is_repeated =
             |index: usize| phrases[..index].iter().any(|earlier| tokens(earlier) == tokens(&phrases[index]));
         !self.odds.sounds_like_any()
-            && (0..phrases.len()).all(|index| phrases[index].mean_weight() < POOR || is_repeated(index))
+            && (0..phrases.len()).all(|index| phrases[index].mean_weight() < WILD || is_repeated(index))
     }
 
     fn divide(&self, frame: usize) -> Outcome {
-        Outcome { again: vec![0..frame, frame..self.passage.len()], ..Outcome::default() }
-    }
-
-    /// Where the first speech begins that a pause keeps wholly apart from this frame.
-    fn skipped_after(&self, reached: usize) -> Option<usize> {
-        let stretches = self.passage.speech_in(0..self.passage.len(), SUSPECT_PAUSE);
-        self.rest_from(stretches.iter().skip(1).find(|stretch| stretch.start >= reached)?.start - SUSPECT_PAUSE / 2)
-    }
-
-    fn rest_from(&self, first: usize) -> Option<usize> {
-        let speech: usize = self.passage.speech_in(first..self.passage.len(), 1).iter().map(Range::len).sum();
-        (first >= LEAST_PROGRESS && speech >= LEAST_REST).then_some(first)
+        Outcome { again: vec![0..frame, frame..self.passage.len()], is_divided: true, ..Outcome::default() }
     }
 }

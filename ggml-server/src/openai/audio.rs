@@ -126,7 +126,7 @@ impl Upload {
         each: impl Fn(usize, &Segment) -> ggml_safe::Result<()>,
     ) -> Result<(Transcript, Duration)> {
         let refuse = |error: ggml_audio::Error| ApiError::invalid(error.to_string()).at("file");
-        let reader = Reader::new(Cursor::new(self.file.clone()), "the file", None).map_err(refuse)?;
+        let mut reader = Reader::new(Cursor::new(self.file.clone()), "the file", None).map_err(refuse)?;
         Audio::check_duration(reader.announced().unwrap_or_default())?;
         let (mut listener, mut segments) = (self.entry.model.listen(&self.options, client.progress())?, Vec::new());
         let mut report = |heard| {
@@ -138,7 +138,7 @@ impl Upload {
             client.progress()(0.0)
         };
         let mut duration = Duration::ZERO;
-        for chunk in reader {
+        for chunk in &mut reader {
             let chunk = chunk.map_err(refuse)?;
             duration += chunk.duration();
             Audio::check_duration(duration)?;
@@ -146,6 +146,7 @@ impl Upload {
             listener.push(&samples, sample_rate, channels, &mut report)?;
         }
         listener.finish(report)?;
+        reader.damage().inspect(|damage| tracing::warn!("an uploaded recording {damage}"));
         let transcript = Transcript::from_iter(segments);
         self.entry.model.expect_answer(&transcript);
         self.monitor.record_audio(self.entry.name(), duration);

@@ -80,6 +80,7 @@ for extension in mkv mp4; do
     encode "videos/second-is-default.$extension" "${picture[@]}" "${video[@]}" -map 0 -filter:a:0 atrim=end=0.5 \
         -disposition:a:0 0 -disposition:a:1 default
 done
+ffmpeg -nostdin -v error -ss 0.7 -i speech/video.mp4 -c copy -fflags +bitexact videos/trimmed.mp4
 encode videos/hole.mkv "${picture[@]}" "${video[@]}" -af "asetpts='PTS+gte(T,0.9)*6.1/TB'"
 
 encode refused/ac3.ac3 -t 0.2 -ar 32000 -b:a 32k

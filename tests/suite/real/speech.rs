@@ -131,7 +131,7 @@ fn the_language_comes_from_the_speech_and_may_change() {
             "{transcript:?}"
         );
     }
-    let mixed = hear(&mut whisper, &[&samples("turn-1"), &samples("turn-3"), &[0.0; SECOND], &spanish], false);
+    let mixed = hear(&mut whisper, &[&samples("turn-3"), &sound::music(28), &spanish], false);
     let mut languages = Vec::from_iter(mixed.segments().iter().map(|segment| segment.language()));
     languages.dedup();
     assert_eq!(languages, ["en", "es"], "{mixed:?}");

@@ -9,7 +9,7 @@ use super::rota::Rota;
 use super::{MemberId, Spec};
 use crate::llama::Token;
 use crate::llama::cache::Cache;
-use crate::llama::shelf::common_length;
+use crate::llama::shelf::{Blob, common_length};
 use crate::owner::{Owner, Turn};
 use crate::{Error, Result};
 
@@ -177,12 +177,20 @@ impl Engines {
         }
     }
 
+    /// The size of each blob that a member's leaving the batch would take.
+    pub fn unsaved(&mut self, spec: &Spec, member: MemberId) -> Vec<usize> {
+        let sizes =
+            |batch: &mut Engine| Some(batch.lanes[batch.lane_of(Some(member))?].unsaved(spec, &mut batch.cache));
+        self.batch.as_mut().and_then(sizes).unwrap_or_default()
+    }
+
     /// Call when a reply has ended. One that ran alone stays in its lane, and if `saves` goes on the shelf too.
-    pub fn leave(&mut self, spec: &Spec, member: MemberId, saves: bool) {
+    pub fn leave(&mut self, spec: &Spec, member: MemberId, saves: bool, blanks: Vec<Blob>) {
         self.rota.leave(member);
         if let Some(batch) = &mut self.batch
             && let Some(index) = batch.lane_of(Some(member))
         {
+            batch.lanes[index].blanks = blanks;
             batch.vacate(spec, index);
         }
         let lane = &mut self.solo.lanes[0];

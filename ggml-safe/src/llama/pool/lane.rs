@@ -1,5 +1,6 @@
 //! One sequence in a cache: going back in it, and moving it to and from the shelf.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::{MemberId, Spec};
@@ -41,6 +42,8 @@ pub(super) struct Lane {
     /// Its beginning, as far as the shelf has that.
     pieces: Vec<Piece<Weak<Blob>>>,
     is_shelved: bool,
+    /// RAM that has been got ready for shelving it.
+    pub blanks: Vec<Blob>,
 }
 
 impl Lane {
@@ -147,7 +150,8 @@ impl Lane {
         let pieces = if spec.cuts_anywhere {
             self.save_pieces(spec, cache)
         } else {
-            let whole = (!self.tokens.is_empty()).then(|| save(spec, cache, self.id, Part::Whole)).flatten();
+            let whole =
+                (!self.tokens.is_empty()).then(|| save(spec, cache, self.id, Part::Whole, &mut self.blanks)).flatten();
             Vec::from_iter(whole.map(|state| Piece { state, end: self.tokens.len(), saved_end: self.tokens.len() }))
         };
         if let Some(end) = pieces.last().map(|last| last.end) {
@@ -157,7 +161,19 @@ impl Lane {
         }
     }
 
-    fn save_pieces(&mut self, spec: &Spec, cache: &mut Cache) -> Vec<Piece> {
+    /// The size of each blob that shelving it would take.
+    pub fn unsaved(&self, spec: &Spec, cache: &mut Cache) -> Vec<usize> {
+        let size = |cache: &Cache, sequence| cache.state_size(sequence, Part::Whole).ok();
+        if !spec.cuts_anywhere {
+            return Vec::from_iter(size(cache, self.id));
+        }
+        let sizes =
+            self.new_pieces(&self.kept_pieces()).map(|range| self.as_spare(cache, range, |cache| size(cache, SPARE)));
+        sizes.flatten().collect()
+    }
+
+    /// Those that need not be saved again.
+    fn kept_pieces(&self) -> Vec<Piece> {
         let alive = self
             .pieces
             .iter()
@@ -172,12 +188,25 @@ impl Lane {
         {
             pieces.truncate(first);
         }
-        for start in (start_of(&pieces, pieces.len())..self.tokens.len()).step_by(LONGEST_PIECE) {
-            let end = self.tokens.len().min(start + LONGEST_PIECE);
-            cache.share(self.id, SPARE, start..end);
-            let state = save(spec, cache, SPARE, Part::Whole);
-            cache.shorten(SPARE, 0);
-            match state {
+        pieces
+    }
+
+    fn new_pieces(&self, kept: &[Piece]) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (first, length) = (kept.last().map_or(0, |last| last.end), self.tokens.len());
+        (first..length).step_by(LONGEST_PIECE).map(move |start| start..length.min(start + LONGEST_PIECE))
+    }
+
+    fn as_spare<T>(&self, cache: &mut Cache, tokens: Range<usize>, read: impl FnOnce(&Cache) -> T) -> T {
+        cache.share(self.id, SPARE, tokens);
+        let result = read(cache);
+        cache.shorten(SPARE, 0);
+        result
+    }
+
+    fn save_pieces(&mut self, spec: &Spec, cache: &mut Cache) -> Vec<Piece> {
+        let (mut pieces, mut blanks) = (self.kept_pieces(), std::mem::take(&mut self.blanks));
+        for Range { start, end } in self.new_pieces(&pieces) {
+            match self.as_spare(cache, start..end, |cache| save(spec, cache, SPARE, Part::Whole, &mut blanks)) {
                 Some(state) => pieces.push(Piece { state, end, saved_end: end }),
                 None => break,
             }
@@ -193,7 +222,7 @@ impl Lane {
             return usize::MAX;
         }
         if due.contains(&length) && self.checkpoints.up_to(length).map_or(0, |(latest, _)| *latest) < length {
-            self.checkpoints.add(length, || save(spec, cache, self.id, Part::Checkpoint));
+            self.checkpoints.add(length, || save(spec, cache, self.id, Part::Checkpoint, &mut self.blanks));
         }
         due.into_iter().filter(|&next| next > length).min().unwrap_or(usize::MAX)
     }
@@ -236,8 +265,10 @@ impl Lane {
 }
 
 /// `None` for want of RAM. The tokens are then evaluated again when they are needed.
-fn save(spec: &Spec, cache: &Cache, sequence: Sequence, part: Part) -> Option<Arc<Blob>> {
-    let mut blob = Blob::new(spec.gpu(), cache.state_size(sequence, part).ok()?)?;
+fn save(spec: &Spec, cache: &Cache, sequence: Sequence, part: Part, blanks: &mut Vec<Blob>) -> Option<Arc<Blob>> {
+    let size = cache.state_size(sequence, part).ok()?;
+    let blank = blanks.iter().position(|blank| blank.memory.as_slice().len() == size);
+    let mut blob = blank.map(|index| blanks.swap_remove(index)).or_else(|| Blob::new(spec.gpu(), size))?;
     cache.save(sequence, part, blob.memory.bytes()).ok().map(|()| Arc::new(blob))
 }
 

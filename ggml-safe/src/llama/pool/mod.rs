@@ -19,6 +19,7 @@ use ggml_sys as sys;
 use parking_lot::Mutex;
 
 use super::cache::Row;
+use super::shelf::Blob;
 use super::{ContextOptions, Llama, Token};
 use crate::owner::{Owned, Owner, Progress};
 use crate::resident::sealed::HasOwner;
@@ -170,9 +171,12 @@ impl Member {
         let Pool { engines, queue, spec, .. } = &*self.pool;
         if spec.is_shared && std::mem::take(&mut self.is_seated) {
             queue.stop_expecting(self.id);
+            // New RAM takes longer to get than to fill, and the others can go on meanwhile.
+            let sizes = engines.owner().visit(|_| engines.lock().unsaved(spec, self.id));
+            let blanks = sizes.into_iter().map_while(|size| Blob::new(spec.gpu(), size)).collect();
             // Saving what is new is cheap, and the next conversation then need not wait for it.
             let has_company = Arc::strong_count(&self.pool) > 1 || spec.gpu().shelf().holds_any(spec.id);
-            engines.owner().visit(|_| engines.lock().leave(spec, self.id, has_company && spec.cuts_anywhere));
+            engines.owner().visit(|_| engines.lock().leave(spec, self.id, has_company && spec.cuts_anywhere, blanks));
         }
     }
 

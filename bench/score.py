@@ -1,4 +1,4 @@
-"""Scores our transcripts of the clips from clips.py beside those of unpatched whisper.cpp."""
+"""Scores our transcripts of the clips from speech/clips.py beside those of unpatched whisper.cpp."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ TOLERANCE = 0.2
 
 def words(text: str) -> list[str]:
     """Without case, punctuation or descriptions of sounds, and with single digits spelled out."""
-    text = re.sub(r"\[.*?\]|\(.*?\)|\*.*?\*", " ", text.lower()).replace("'", "")
+    text = re.sub(r"[\[(*][\w -]{1,40}[\])*]", " ", text.lower()).replace("'", "")
     found = re.findall(r"\w+", text)
     return [DIGITS[int(word)] if re.fullmatch("[0-9]", word) else word for word in found]
 
