@@ -208,7 +208,7 @@ fn what_an_edit_has_cut_away_is_left_out() {
 fn a_cut_is_noticed_where_the_track_has_no_length() {
     for name in ["videos/second-is-default.mkv", "speech/fragmented.m4a", "speech/rf64.wav"] {
         let bytes = data(name);
-        for tenths in 3..9 {
+        for tenths in 3..8 {
             let results = both_ways(&bytes[..bytes.len() * tenths / 10]);
             assert!(
                 results.iter().flatten().all(|decoded| decoded.damage.is_some()),

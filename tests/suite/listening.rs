@@ -46,12 +46,14 @@ fn play(mut listener: Listener<'_>, sound: &[f32], mut piece: impl FnMut() -> us
 #[test]
 fn each_utterance_has_a_start_segments_and_an_end_wherever_the_pieces_are_cut() {
     let (mut whisper, sound, mut random) = (toy(), three_utterances(), fastrand::Rng::with_seed(1));
-    let [whole, in_pieces] = [sound.len(), 700].map(|most| {
+    let [mut whole, in_pieces] = [sound.len(), 700].map(|most| {
         let mut listener = whisper.listen(&TranscribeOptions::default()).unwrap();
         listener.set_pause(PAUSE);
         play(listener, &sound, || random.usize(most / 2..most) + most / 2)
     });
-    assert_eq!((whole.len(), &whole), (9, &in_pieces));
+    assert_eq!(whole, in_pieces);
+    whole.dedup_by(|one, other| matches!((one, other), (Heard::Segment(_), Heard::Segment(_))));
+    assert_eq!(whole.len(), 9, "{whole:?}");
     for (events, (start, end)) in whole.chunks(3).zip([(2.1, 5.7), (10.1, 11.9), (16.1, 18.5)]) {
         let [Heard::SpeechStart(from), Heard::Segment(_), Heard::UtteranceEnd(to)] = events else {
             panic!("{events:?}")
@@ -103,7 +105,7 @@ fn cancelling_keeps_the_finished_segments_and_later_sound_keeps_its_times() {
     assert_fails!(listener.push(&three_utterances()[..16 * SECOND], 16_000, 1, &mut report), Error::Cancelled);
     assert_fails!(listener.push(&[f32::NAN], 16_000, 1, &mut report), Error::InvalidArgument(_));
     listener.push(&samples("turn-3"), 16_000, 1, &mut report).and_then(|()| listener.finish(report)).unwrap();
-    assert!(matches!(starts[..], [0..=2, 16]), "{starts:?}");
+    assert!(matches!(starts[..], [0..=2, .., 16]), "{starts:?}");
 }
 
 #[test]

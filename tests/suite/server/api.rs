@@ -117,7 +117,7 @@ fn whatever_cannot_be_honoured_is_refused_by_name() {
         (
             server.upload(&wav, &[("model", "whisper"), ("timestamp_granularities[]", "word")]),
             400,
-            "timestamp_granularities",
+            "need the response_format verbose_json",
         ),
     ] {
         let refused = refusal(request);
