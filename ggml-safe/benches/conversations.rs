@@ -139,8 +139,9 @@ fn models(gpu: &Gpu, paths: &[String]) -> Result<Value> {
         loads.push(start.elapsed().as_secs_f64() * 1e3);
     }
     let (mut from_file, mut from_ram) = (Vec::new(), Vec::new());
-    for round in 0..4 {
-        for context in &mut contexts {
+    // In a cycle through all of them no copy survives until its model's next turn, so two then take turns alone.
+    for (round, count) in [[contexts.len(); 4], [2; 4]].concat().into_iter().enumerate() {
+        for context in contexts.iter_mut().take(count) {
             let model = context.model().footprint();
             let time = milliseconds(|| context.evaluate(&tokens(32)).map(drop))?;
             generate(context, 32)?;

@@ -135,8 +135,9 @@ fn an_unusable_template_is_an_error() {
 
 #[test]
 fn an_imported_conversation_gets_the_prompt_of_a_fresh_chat() {
+    let (gpu, options) = (gpu(), ChatOptions { system: Some("RULES".to_owned()), ..options(512) });
     let [mut used, mut fresh] =
-        [(); 2].map(|()| start(ChatOptions { system: Some("RULES".to_owned()), ..options(512) }).unwrap());
+        [(); 2].map(|()| support::load_llama(&gpu, synthetic("llama-toy")).chat(options.clone()).unwrap());
     while say(&mut used, &"a long question ".repeat(8)).dropped_messages == 0 {}
     let (long, cached) = (used.messages().to_vec(), used.prompt_for("hi").unwrap());
     used.set_messages(long.clone());
@@ -172,7 +173,9 @@ fn a_cancelled_prompt_keeps_what_it_has_read() {
     let stop_late = |done| if done < 0.85 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     assert_fails!(chat.reply_with(&question, stop_late), Error::Cancelled);
     assert!(chat.messages().is_empty() && say(&mut chat, &question).prompt_tokens_evaluated < 50);
+    let resumed = chat.messages().to_vec();
+    drop(chat);
     let mut fresh = start(options(512)).unwrap();
     say(&mut fresh, &question);
-    assert_eq!(chat.messages(), fresh.messages());
+    assert_eq!(resumed, fresh.messages());
 }

@@ -5,10 +5,9 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use ggml_safe::{
-    CacheType, Context, ContextOptions, Error, GIB, Gpu, Llama, LlamaOptions, MIB, Resident, Whisper, WhisperOptions,
+    CacheType, Context, ContextOptions, GIB, Gpu, Llama, LlamaOptions, MIB, Resident, Whisper, WhisperOptions,
 };
 
-use crate::assert_fails;
 use crate::estimates::{Totals, llama_totals, whisper_totals};
 use crate::release::run_cycles;
 use crate::support::events::Recording;
@@ -185,9 +184,9 @@ fn fit_uses_all_of_6_gib_and_nearly_all_of_4() {
     let gpu = builder().budget(4 * GIB).build().unwrap();
     let plan = assert_plan_runs(&gpu, None);
     let more = LlamaOptions { gpu_layers: Some(plan.gpu_layers() + 3) };
-    let run =
-        || Llama::load(&gpu, synthetic("llama-8b"), more)?.context(plan.context)?.evaluate(&tokens(4096)).map(drop);
-    assert_fails!(run(), Error::OverBudget { .. });
+    let mut context = Llama::load(&gpu, synthetic("llama-8b"), more).unwrap().context(plan.context).unwrap();
+    context.evaluate(&tokens(4096)).unwrap();
+    assert!(context.footprint().spilled + context.model().footprint().spilled > 0, "three more layers fit");
 }
 
 #[test]

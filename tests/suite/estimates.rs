@@ -30,7 +30,8 @@ impl Totals {
         let Usage { weights, state, compute, .. } = estimate.device;
         assert_eq!([weights, compute], [sum(|it| it.weights), sum(|it| it.compute)], "on {gpu:?}");
         // A cache that grows has nothing yet.
-        assert!(sum(|it| it.state) == state || can_grow && sum(|it| it.state) < state, "on {gpu:?}");
+        let taken = sum(|it| it.state);
+        assert!(taken == state || can_grow && taken < state, "{taken} bytes of state for {state} on {gpu:?}");
         let grown = (tokens.saturating_sub(1024) as u64 * estimate.per_thousand_tokens).div_ceil(1000);
         Self { estimated: reserved + estimate.device.total() + grown, buffers: weights + state + compute, measured }
     }
@@ -52,7 +53,7 @@ pub fn llama_totals(path: &Path, model: &LlamaOptions, context: &ContextOptions,
         tokens(3).into_iter().for_each(|token| _ = context.evaluate(&[token]).unwrap());
         actual
     });
-    let can_grow = model.gpu_layers.is_none() && context.flash_attention != Some(false);
+    let can_grow = context.flash_attention != Some(false);
     Totals::of(&gpu, estimate, actual, reserved, peak, (can_grow, filled))
 }
 
@@ -78,6 +79,7 @@ fn llama_estimates_equal_the_allocations_and_bound_the_peak() {
         (None, 512, CacheType::F16, true),
         (None, 8192, CacheType::Q8_0, true),
         (Some(3), 512, CacheType::F16, false),
+        (Some(3), 512, CacheType::Q8_0, true),
         (Some(0), 512, CacheType::F16, true),
     ];
     for family in ["llama", "moe", "window", "recurrent", "hybrid"] {

@@ -96,6 +96,21 @@ fn a_conversation_outgrows_the_budget_with_the_same_bits_and_comes_back_when_the
 }
 
 #[test]
+fn sim_a_partly_offloaded_model_that_outgrows_the_budget_goes_on_too() {
+    let load = |gpu: &Gpu| {
+        let llama = Llama::load(gpu, model(), LlamaOptions { gpu_layers: Some(3) }).unwrap();
+        llama.context(batched(12 * stretch() as u32, 128)).unwrap()
+    };
+    let mut resident = load(&gpu());
+    let (mut expected, room) = (grow(&mut resident, 1), resident_bytes(&resident));
+    expected.extend(grow(&mut resident, 11));
+    drop(resident);
+
+    let mut context = load(&builder().budget(budget_with(room)).build().unwrap());
+    assert!(grow(&mut context, 12) == expected && spilled(&context) > 0);
+}
+
+#[test]
 fn a_running_model_goes_on_when_another_program_takes_the_card() {
     let expected = grow(&mut load(&gpu(), batched(4 * stretch() as u32, 128)), 3);
     for is_shared in [true, false] {
