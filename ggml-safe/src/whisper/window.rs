@@ -19,8 +19,6 @@ pub(super) const POOR: f32 = -1.0;
 const GOOD: f32 = -0.5;
 /// Where whisper recognises no language, words below this are invented.
 const WILD: f32 = -1.5;
-/// Where it also gives no speech more than this probability, all words below [`GOOD`] are.
-const EVEN_ODDS: f32 = 0.5;
 /// Two languages are separated at a pause of this length, with this much on each side.
 const SEPARATING: (usize, usize) = (frames_in_millis(300), frames_in_millis(1500));
 /// A shorter passage is not heard again in halves.
@@ -157,9 +155,8 @@ impl<'a> Window<'a> {
         let tokens = |phrase: &Phrase| Vec::from_iter(phrase.choices.iter().map(|choice| choice.token));
         let is_repeated =
             |index: usize| phrases[..index].iter().any(|earlier| tokens(earlier) == tokens(&phrases[index]));
-        let least = if self.no_speech > EVEN_ODDS { GOOD } else { WILD };
         !self.odds.sounds_like_any()
-            && (0..phrases.len()).all(|index| phrases[index].mean_weight() < least || is_repeated(index))
+            && (0..phrases.len()).all(|index| phrases[index].mean_weight() < WILD || is_repeated(index))
     }
 
     fn divide(&self, frame: usize) -> Outcome {
