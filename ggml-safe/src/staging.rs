@@ -8,7 +8,11 @@ use crate::{Error, Gpu, Result, host};
 
 /// The memory that the device copies fastest from.
 #[derive(Debug)]
-pub(crate) struct Staging(sys::ggml_backend_buffer_t);
+pub(crate) struct Staging {
+    buffer: sys::ggml_backend_buffer_t,
+    /// Freeing the buffer uses its device.
+    _gpu: Gpu,
+}
 
 // SAFETY: it is plain memory, which only `&mut self` changes.
 unsafe impl Send for Staging {}
@@ -25,7 +29,7 @@ impl Staging {
             let buffer =
                 buffer.ok_or_else(|| Error::OutOfHostMemory { needed: size as u64, available: host::memory().free })?;
             sys::ggml_backend_buffer_clear(buffer.as_ptr(), 0);
-            Ok(Self(buffer.as_ptr()))
+            Ok(Self { buffer: buffer.as_ptr(), _gpu: gpu.clone() })
         }
     }
 
@@ -34,8 +38,8 @@ impl Staging {
         // SAFETY: it is an initialised host buffer of that size.
         unsafe {
             slice::from_raw_parts(
-                sys::ggml_backend_buffer_get_base(self.0).cast(),
-                sys::ggml_backend_buffer_get_size(self.0),
+                sys::ggml_backend_buffer_get_base(self.buffer).cast(),
+                sys::ggml_backend_buffer_get_size(self.buffer),
             )
         }
     }
@@ -44,8 +48,8 @@ impl Staging {
         // SAFETY: it is an initialised host buffer of that size, and ours alone.
         unsafe {
             slice::from_raw_parts_mut(
-                sys::ggml_backend_buffer_get_base(self.0).cast(),
-                sys::ggml_backend_buffer_get_size(self.0),
+                sys::ggml_backend_buffer_get_base(self.buffer).cast(),
+                sys::ggml_backend_buffer_get_size(self.buffer),
             )
         }
     }
@@ -54,6 +58,6 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // SAFETY: it is ours, and each copy from it has finished.
-        unsafe { sys::ggml_backend_buffer_free(self.0) };
+        unsafe { sys::ggml_backend_buffer_free(self.buffer) };
     }
 }
