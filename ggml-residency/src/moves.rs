@@ -13,7 +13,7 @@ use crate::table::Table;
 pub enum Step {
     /// Give it device memory, and fill that from its copy, from its file or with zeros.
     Restore,
-    /// The same, after reading it from its file into a new copy. With no RAM for that, it is only restored.
+    /// As `Restore`, but first read it from its file into a new copy in RAM, if there is RAM for one.
     CopyAndRestore,
     /// As `Restore`, with RAM in place of device memory.
     Spill,
@@ -82,7 +82,7 @@ pub struct Flight {
 
 impl Flight {
     pub fn reads_file(&self) -> bool {
-        (self.what.step.restores() || self.what.step == Step::Spill) && self.before.is_backed && !self.before.is_saved
+        self.what.step.makes_resident() && self.before.is_backed && !self.before.is_saved
     }
 }
 
@@ -117,6 +117,10 @@ impl Step {
 
     pub(crate) fn restores(self) -> bool {
         matches!(self, Self::Restore | Self::CopyAndRestore)
+    }
+
+    pub(crate) fn makes_resident(self) -> bool {
+        self.restores() || self == Self::Spill
     }
 
     pub(crate) fn frees_memory(self) -> bool {

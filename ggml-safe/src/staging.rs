@@ -11,7 +11,8 @@ use crate::{Error, Gpu, Result, host};
 pub(crate) struct Staging {
     buffer: sys::ggml_backend_buffer_t,
     /// Freeing the buffer uses its device.
-    _gpu: Gpu,
+    #[cfg_attr(not(feature = "llama"), allow(dead_code))]
+    gpu: Gpu,
 }
 
 // SAFETY: it is plain memory, which only `&mut self` changes.
@@ -29,8 +30,13 @@ impl Staging {
             let buffer =
                 buffer.ok_or_else(|| Error::OutOfHostMemory { needed: size as u64, available: host::memory().free })?;
             sys::ggml_backend_buffer_clear(buffer.as_ptr(), 0);
-            Ok(Self { buffer: buffer.as_ptr(), _gpu: gpu.clone() })
+            Ok(Self { buffer: buffer.as_ptr(), gpu: gpu.clone() })
         }
+    }
+
+    #[cfg(feature = "llama")]
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
     }
 
     #[cfg(feature = "llama")]

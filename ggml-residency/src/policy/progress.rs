@@ -6,7 +6,7 @@ use super::Policy;
 use crate::chores::Job;
 use crate::device::{Action, Outcome, Power};
 use crate::leases::Lease;
-use crate::moves::{Move, MoveFailure, Reason, Step};
+use crate::moves::{Move, MoveFailure, Reason};
 use crate::page::Contents;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -107,7 +107,7 @@ impl Policy {
         let refusal = match (failure, what.step) {
             (MoveFailure::Source, step) => {
                 state.table.edit_buffer(what.page.buffer, |buffer| buffer.has_lost_source = true);
-                if step.restores() || step == Step::Spill {
+                if step.makes_resident() {
                     state.refuse_waiting(Refusal::Source, |lease| {
                         lease.is_granted() && lease.awaited().contains(&what.page)
                     });

@@ -17,7 +17,6 @@ use crate::{Error, Gpu, host};
 #[derive(Debug)]
 pub(super) struct Blob {
     pub memory: Staging,
-    gpu: Gpu,
 }
 
 /// The tokens from the end of the piece before.
@@ -95,13 +94,13 @@ impl Blob {
             }
         }
         let memory = Staging::new(gpu, size).inspect_err(|_| give_back(gpu, size)).ok();
-        memory.map(|memory| Self { memory, gpu: gpu.clone() })
+        memory.map(|memory| Self { memory })
     }
 }
 
 impl Drop for Blob {
     fn drop(&mut self) {
-        give_back(&self.gpu, self.memory.as_slice().len());
+        give_back(self.memory.gpu(), self.memory.as_slice().len());
     }
 }
 
